@@ -1,0 +1,125 @@
+"""`sparring.toml`: what it may hold, and how the files that apply to a source combine."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+
+from sparring.errors import InputError
+
+FILE_NAME = "sparring.toml"
+MB = 1 << 20
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Limits(Section):
+    """Ceilings for one sandbox, and for what users hand in."""
+
+    test_s: PositiveFloat = 90
+    grade_s: PositiveFloat = 300
+    install_s: PositiveFloat = 1800
+    baseline_s: PositiveFloat = 1800
+    memory_mb: PositiveInt = 4096
+    processes: PositiveInt = 512
+    disk_mb: PositiveInt = 2048
+    output_mb: PositiveInt = 64
+    patch_mb: PositiveInt = 64
+    artifact_mb: PositiveInt = 16
+
+
+class Thresholds(Section):
+    min_passing_tests: PositiveInt = 5
+    min_changed_files: PositiveInt = 1
+    min_failing_tests: PositiveInt = 1
+    tasks_per_function: PositiveInt = 3
+
+
+class Check(Section):
+    """A command that a patch must pass besides the tests."""
+
+    run: str
+    max_slowdown: float | None = Field(None, gt=1)
+
+
+class Service(Section):
+    """A server that the tests need, started inside their sandbox."""
+
+    run: str
+    ready: str
+    ready_s: PositiveFloat = 60
+
+
+class Recipe(Section):
+    """How a source is set up and tested. Whatever is left out is worked out from the source."""
+
+    python: str | None = Field(None, pattern=r"^3\.\d+(\.\d+)?$")
+    requirements: list[str] | None = None
+    extra_requirements: list[str] = []
+    install: str | None = None
+    build: str | None = None
+    pytest_args: list[str] | None = None
+    doctests: bool | None = None
+    code: list[str] = []
+    tests: list[str] = []
+    env: dict[str, str] = {}
+    control: str | None = None
+    checks: dict[str, Check] = {}
+    services: dict[str, Service] = {}
+
+
+class Config(Recipe):
+    """The user's whole configuration. Only `Recipe`'s keys may also come from a source's own file."""
+
+    limits: Limits = Limits()
+    thresholds: Thresholds = Thresholds()
+    mounts: list[Path] = []
+    sources: dict[str, Recipe] = {}
+
+    @classmethod
+    def load(cls, path: Path | None = None) -> Self:
+        """Read `path`, or `./sparring.toml` if there is one."""
+        if path is None and not Path(FILE_NAME).exists():
+            return cls()
+        path = path or Path(FILE_NAME)
+        try:
+            return cls.parse(path.read_bytes(), str(path))
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+    @classmethod
+    def parse(cls, data: bytes, where: str) -> Self:
+        try:
+            return cls.model_validate(tomllib.loads(data.decode("utf-8-sig")))
+        except UnicodeDecodeError as error:
+            raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8.") from error
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"{where} is not valid TOML: {error}.") from error
+        except ValidationError as error:
+            problems = "; ".join(_problem(e["loc"], e["type"], e["msg"]) for e in error.errors())
+            raise InputError(f"{where}: {problems}. docs/configuration.md lists the settings.") from error
+
+    def recipe_for(self, source: str, own_file: bytes | None) -> Recipe:
+        """The source's own file, overridden by the user's, overridden by the user's `[sources."…"]`."""
+        own = self.parse(own_file, f"{FILE_NAME} in {source}") if own_file else Recipe()
+        settings: dict[str, Any] = {}
+        for layer in (own, self, self.sources.get(source, Recipe())):
+            settings |= layer.model_dump(include=set(Recipe.model_fields), exclude_unset=True)
+        return Recipe(**settings)
+
+
+def _problem(location: tuple[int | str, ...], kind: str, message: str) -> str:
+    key = ".".join(map(str, location))
+    if kind == "string_pattern_mismatch" or (kind == "string_type" and location[-1] == "python"):
+        return f'`{key}` should be a version in quotes, such as "3.12"'
+    if kind != "extra_forbidden":
+        return f"`{key}`: {message[0].lower()}{message[1:]}"
+    tables: dict[str, type[Section]] = {"": Config, "limits.": Limits, "thresholds.": Thresholds}
+    known = {name: prefix + name for prefix, table in tables.items() for name in table.model_fields}
+    known |= {name: name for table in (Check, Service) for name in table.model_fields}
+    close = difflib.get_close_matches(str(location[-1]).lower(), known, 1)
+    return f"`{key}` is not a setting" + (f" (did you mean `{known[close[0]]}`?)" if close else "")

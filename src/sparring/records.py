@@ -1,0 +1,183 @@
+"""The records that jobs return and the store keeps."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from sparring.config import Recipe
+
+type CheckName = Literal[
+    "test_files",
+    "parser",
+    "test_script",
+    "bug_scope",
+    "bug_validity",
+    "weakening",
+    "inverse_mutation",
+    "stable",
+    "executes_code",
+]
+type Reason = Literal[
+    "resolved",
+    "empty_patch",
+    "patch_too_large",
+    "patch_does_not_apply",
+    "build_failed",
+    "tests_failed",
+    "overfitted",
+    "guard_failed",
+    "check_failed",
+    "tampering",
+    "timeout",
+    "limit_exceeded",
+]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Dependencies(Record):
+    """A virtual environment of third-party code, named by what was asked for, and rebuilt from what that gave."""
+
+    key: str
+    pins: list[str]
+
+
+class Layout(Record):
+    """Which of a tree's files are the project's code, and which are its tests."""
+
+    code: list[str] = []
+    from_wheel: bool = False
+    """Whether `code` is what the project ships, and not a guess."""
+    roots: list[str] = []
+    """The folders on the import path; `""` is the workspace."""
+    test_folders: list[str] = []
+    test_files: list[str] = []
+    inline_tests: bool = False
+    """Whether the tests inside source files are run."""
+    reserved: list[str] = []
+    """Top-level modules that the standard library and the dependencies provide."""
+
+
+class EnvironmentRecord(Record):
+    id: str
+    source: str
+    """As the user named it, less any credentials."""
+    version: str | None = None
+    commit: str | None = None
+    history_prefix: str | None = None
+    """Where the tree lies in its git history. `None` if there is no history."""
+    language: str = "python"
+    python: str
+    """The interpreter's version."""
+    interpreter: str
+    recipe: Recipe
+    dependencies: Dependencies
+    build_dependencies: Dependencies | None = None
+    project: str | None = None
+    compiled: bool = False
+    """Whether the build makes native code, so that a change to its sources needs another build."""
+    layout: Layout
+    pytest_args: list[str] = []
+    masks: list[str] = []
+    exposed: list[str] = []
+    """Code files with a copy that a solver can read. No task is made from them."""
+    reliable_tests: int = 0
+    left_out_tests: int = 0
+    install_s: float = 0
+    baseline_s: float = 0
+
+
+class Script(Record):
+    """Someone else's way of running tests: the artifact's script, its parser and its optional control command."""
+
+    run: str
+    parser: str
+    control: str | None = None
+
+
+class Oracle(Record):
+    """How a task's tests are run. The tests themselves are those of the environment's base tree."""
+
+    files: list[str]
+    """Restored before grading, besides everything that the environment knows to be a test."""
+    script: Script | None = None
+    """With none, sparring's own runner runs `tests`."""
+    tests: list[str] = []
+    """What must pass by the runner's own report."""
+    watch: list[str] = []
+    """Those of `tests` that the bug fails."""
+    guard_files: list[str] | None = None
+    """The test files that guard the task, where the whole suite is over the grading budget."""
+
+
+class Task(Record):
+    """A start tree, a statement, an oracle and a solution, as patches on an environment's base tree."""
+
+    id: str
+    kind: Literal["injected", "mined", "imported"] = "injected"
+    order: int = 1
+    language: str
+    source: str
+    environment: str
+    strategy: str
+    statement: str
+    fail_to_pass: list[str]
+    pass_to_pass: list[str]
+    hidden: list[str]
+    protected: bool
+    solution: str
+    """A diff against the checkout."""
+    start: str
+    """The diff from the base tree to the checkout."""
+    oracle: Oracle
+    files: list[str]
+    """The files that the solution changes."""
+    functions: list[str]
+    """The functions that it changes, as `path::name`."""
+    changed_lines: int
+    reverts: str | None = None
+    """The commit whose change the bug undoes."""
+
+
+class Validation(Record):
+    valid: bool
+    failed_check: CheckName | None = None
+    evidence: str = ""
+    task: str | None = None
+    protected: bool | None = None
+
+
+class Verdict(Record):
+    """What the referee found for one patch on one task."""
+
+    task: str
+    resolved: bool
+    reason: Reason
+    detail: str = ""
+    still_failing: list[str] = []
+    newly_failing: list[str] = []
+    output: str = ""
+    set_aside: list[str] = []
+    """The patch's changes to tests, runner files and strays, which were not used."""
+    mended: float = 0
+    """The share of `fail_to_pass` that passes."""
+
+
+class Verification(Record):
+    task: str
+    ok: bool
+    problems: list[str] = []
+
+
+class Gap(Record):
+    """A change to code that tests reach, which those that were tried did not notice."""
+
+    id: str
+    source: str
+    environment: str
+    file: str
+    line: int
+    function: str
+    diff: str

@@ -1,0 +1,175 @@
+"""The store: one SQLite database, beside the environments' folders. Only a driver opens it, never a job."""
+
+import json
+import os
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from sparring.errors import InputError, some
+from sparring.locks import locked
+from sparring.records import EnvironmentRecord, Gap, Task, Verdict
+
+FORMAT = 1
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+BEGIN;
+CREATE TABLE environments (id TEXT PRIMARY KEY, origin TEXT NOT NULL, record TEXT NOT NULL);
+CREATE TABLE tasks (
+    id TEXT PRIMARY KEY,
+    environment TEXT NOT NULL REFERENCES environments ON DELETE CASCADE,
+    withdrawn TEXT,
+    record TEXT NOT NULL
+);
+CREATE INDEX tasks_by_environment ON tasks (environment);
+CREATE TABLE candidates (
+    environment TEXT NOT NULL REFERENCES environments ON DELETE CASCADE,
+    key TEXT NOT NULL,
+    outcome TEXT NOT NULL,
+    PRIMARY KEY (environment, key)
+) WITHOUT ROWID;
+CREATE TABLE gaps (
+    id TEXT PRIMARY KEY,
+    environment TEXT NOT NULL REFERENCES environments ON DELETE CASCADE,
+    confirmed INTEGER,
+    record TEXT NOT NULL
+);
+CREATE TABLE verdicts (
+    key TEXT PRIMARY KEY,
+    task TEXT NOT NULL REFERENCES tasks ON DELETE CASCADE,
+    record TEXT NOT NULL
+);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("SPARRING_HOME") or ".sparring")
+
+
+class Store:
+    def __init__(self, home: Path, create: bool = True) -> None:
+        """Without `create`, a store that does not exist reads as empty, and nothing is written."""
+        self.home = home.absolute()
+        path = self.home / "store.db"
+        if not (create or path.exists()):
+            self._db = sqlite3.connect(":memory:", autocommit=True)
+            self._db.executescript(_SCHEMA)
+            return
+        self.home.mkdir(parents=True, exist_ok=True)
+        self._db = sqlite3.connect(path, timeout=120, autocommit=True, check_same_thread=False)
+        if not self._format():
+            with locked(self.home, "store"):
+                (self.home / ".gitignore").write_text("*\n")
+                if not self._format():
+                    self._db.executescript(_SCHEMA)
+        if (found := self._format()) != FORMAT:
+            self._db.close()
+            raise InputError(
+                f"{self.home} has store format {found}, and this release reads {FORMAT}. Upgrade sparring."
+            )
+        self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL")
+
+    def _format(self) -> int:
+        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._db.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._db.execute("BEGIN IMMEDIATE")
+        try:
+            yield
+            self._db.execute("COMMIT")
+        finally:
+            if self._db.in_transaction:
+                self._db.execute("ROLLBACK")
+
+    def _full_id(self, table: str, prefix: str) -> str:
+        noun, listing = {"tasks": ("task", "tasks"), "environments": ("environment", "env")}[table]
+        start = prefix.strip().lower().encode(errors="replace").decode()
+        query = f"SELECT id FROM {table} WHERE id >= ?1 AND id < ?1 || 'z' LIMIT 6"
+        ids = [found for (found,) in self._db.execute(query, (start,))] if start else []
+        if not ids:
+            raise InputError(
+                f"No {noun} in {self.home} has an id that starts with {prefix!r}. See `sparring {listing}`."
+            )
+        if len(ids) > 1:
+            raise InputError(f"{prefix!r} starts several ids ({some(ids)}). Give more of it.")
+        return str(ids[0])
+
+    def add_environment(self, record: EnvironmentRecord, origin: str) -> None:
+        """`origin` names what was asked for, so that asking again finds it without a download."""
+        query = "INSERT INTO environments VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET origin = ?2, record = ?3"
+        self._db.execute(query, (record.id, origin, record.model_dump_json()))
+
+    def environments(self, origin: str | None = None) -> list[EnvironmentRecord]:
+        query = "SELECT record FROM environments WHERE ?1 IS NULL OR origin = ?1 OR id = ?1 ORDER BY rowid"
+        return [EnvironmentRecord.model_validate_json(text) for (text,) in self._db.execute(query, (origin,))]
+
+    def environment(self, prefix: str) -> EnvironmentRecord:
+        return self.environments(self._full_id("environments", prefix))[0]
+
+    def remove_environment(self, environment: str) -> None:
+        self._db.execute("DELETE FROM environments WHERE id = ?", (environment,))
+
+    def add_task(self, task: Task) -> None:
+        query = "INSERT INTO tasks VALUES (?, ?, NULL, ?) ON CONFLICT DO NOTHING"
+        self._db.execute(query, (task.id, task.environment, task.model_dump_json()))
+
+    def tasks(self, environment: str | None = None, withdrawn: bool = False) -> Iterator[Task]:
+        where, values = ("environment = ? AND", [environment]) if environment else ("", [])
+        query = f"SELECT record FROM tasks WHERE {where} (withdrawn IS NOT NULL) = ? ORDER BY rowid"
+        return (Task.model_validate_json(text) for (text,) in self._db.execute(query, [*values, withdrawn]))
+
+    def task_counts(self) -> Counter[str]:
+        return Counter(dict(self._db.execute("SELECT environment, count(*) FROM tasks GROUP BY 1").fetchall()))
+
+    def task(self, prefix: str) -> Task:
+        row = self._db.execute("SELECT record FROM tasks WHERE id = ?", (self._full_id("tasks", prefix),)).fetchone()
+        return Task.model_validate_json(row[0])
+
+    def withdrawal(self, task: str) -> list[str] | None:
+        """What `verify` disputed, if it withdrew the task."""
+        (text,) = self._db.execute("SELECT withdrawn FROM tasks WHERE id = ?", (task,)).fetchone()
+        return json.loads(text) if text else None
+
+    def set_withdrawal(self, task: str, problems: list[str]) -> None:
+        self._db.execute(
+            "UPDATE tasks SET withdrawn = ? WHERE id = ?", (json.dumps(problems) if problems else None, task)
+        )
+
+    def add_candidate(self, environment: str, key: str, outcome: str) -> None:
+        self._db.execute("INSERT OR REPLACE INTO candidates VALUES (?, ?, ?)", (environment, key, outcome))
+
+    def candidates(self, environment: str) -> dict[str, str]:
+        """The outcome of every candidate that has been tried."""
+        return dict(self._db.execute("SELECT key, outcome FROM candidates WHERE environment = ?", (environment,)))
+
+    def add_gap(self, gap: Gap) -> None:
+        query = "INSERT INTO gaps VALUES (?, ?, NULL, ?) ON CONFLICT DO NOTHING"
+        self._db.execute(query, (gap.id, gap.environment, gap.model_dump_json()))
+
+    def gaps(self, environment: str, confirmed: bool | None) -> list[Gap]:
+        """`None` asks for those that the whole suite has not yet been run on."""
+        query = "SELECT record FROM gaps WHERE environment = ? AND confirmed IS ? ORDER BY rowid"
+        return [Gap.model_validate_json(text) for (text,) in self._db.execute(query, (environment, confirmed))]
+
+    def settle_gap(self, gap: str, confirmed: bool) -> None:
+        self._db.execute("UPDATE gaps SET confirmed = ? WHERE id = ?", (confirmed, gap))
+
+    def add_verdict(self, key: str, verdict: Verdict) -> None:
+        query = "INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?)"
+        self._db.execute(query, (key, verdict.task, verdict.model_dump_json()))
+
+    def verdict(self, key: str) -> Verdict | None:
+        row = self._db.execute("SELECT record FROM verdicts WHERE key = ?", (key,)).fetchone()
+        return Verdict.model_validate_json(row[0]) if row else None
