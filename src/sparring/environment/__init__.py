@@ -1,0 +1,1 @@
+"""From a source to an environment: its tree, its dependencies, its reliable tests, and ways to run them."""

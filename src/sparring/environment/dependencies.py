@@ -1,0 +1,147 @@
+"""Virtual environments of third-party code. Installing one is the only step that has the network."""
+
+import errno
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import uv
+
+from sparring.config import MB, Config
+from sparring.environment.index import IndexSettings, without_credentials
+from sparring.environment.interpreters import Interpreter
+from sparring.environment.log import Log
+from sparring.environment.requirements import Wanted
+from sparring.errors import InputError, MachineError, some
+from sparring.locks import locked
+from sparring.progress import Progress
+from sparring.records import Dependencies
+from sparring.sandbox import Mount, Result, Sandbox, Spec, open_sandbox, system
+from sparring.sandbox.client import SYSTEM_PATH
+from sparring.trees import File, Files, digest, short_hash
+
+VENV = "/venv"
+PROJECT = "/run/project"
+TOOLS = "/run/tools"
+VENV_ENV = {"PATH": f"{VENV}/bin:{PROJECT}/bin:{SYSTEM_PATH}", "VIRTUAL_ENV": VENV, "PYTHONDONTWRITEBYTECODE": "1"}
+_OUTAGE = re.compile(r"dns error|error sending request|operation timed out|Connection refused|tcp connect error")
+# The workspace goes on the path after the dependencies, so that it cannot shadow them.
+_FINISH = f"""rm -rf {VENV}/.cache; chmod -R u+rwX {VENV}; cd {VENV}/lib/python3*/site-packages
+printf '%s\\n' {TOOLS} 'import site; site.addsitedir("{PROJECT}/site")' > ~/pth; mv ~/pth zz_workspace.pth"""
+
+
+def folder_of(home: Path, dependencies: Dependencies) -> Path:
+    return home / "dependencies" / dependencies.key
+
+
+def python_spec(interpreter: Path, venv: Mount, config: Config) -> tuple[list[Mount], list[str]]:
+    """The mounts and masks of a sandbox that runs this interpreter."""
+    extra = [Mount(path.expanduser(), str(path.expanduser())) for path in config.mounts]
+    if missing := [str(mount.source) for mount in extra if not mount.source.is_absolute() or not mount.source.exists()]:
+        raise InputError(f"`mounts` in sparring.toml needs absolute paths that exist, unlike {some(missing)}.")
+    return [*system.python_mounts(interpreter), *extra, venv], system.package_folders(interpreter)
+
+
+@dataclass(frozen=True)
+class Installer:
+    home: Path
+    interpreter: Interpreter
+    config: Config
+    log: Log
+    progress: Progress
+
+    def install(
+        self, wanted: Wanted, project: str | None = None, script: str | None = None, tree: Files | None = None
+    ) -> Dependencies:
+        """Install requirements, then run `script` in `tree`. `project` itself is never installed."""
+        asked = [wanted.required, wanted.optional, wanted.constraints, project, script and [script, digest(tree or {})]]
+        key = short_hash(str(self.interpreter.path), self.interpreter.version, json.dumps(asked))
+        return self._build(key, wanted, project, script, tree)
+
+    def restore(
+        self,
+        dependencies: Dependencies,
+        project: str | None = None,
+        script: str | None = None,
+        tree: Files | None = None,
+    ) -> None:
+        """Install the same versions again, if they were removed."""
+        self._build(dependencies.key, Wanted(dependencies.pins, [], []), project, script, tree)
+
+    def _build(
+        self, key: str, wanted: Wanted, project: str | None, script: str | None, tree: Files | None
+    ) -> Dependencies:
+        folder = self.home / "dependencies" / key
+        done = folder.with_suffix(".json")
+        with locked(self.home, key, self.progress):
+            if not (done.exists() and folder.exists()):
+                self.progress.step("installing dependencies")
+                done.unlink(missing_ok=True)
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir(parents=True, exist_ok=True)
+                with self._sandbox(folder) as box:
+                    pins = self._fill(box, wanted, project, script, tree or {})
+                done.with_suffix(".tmp").write_text(Dependencies(key=key, pins=pins).model_dump_json())
+                done.with_suffix(".tmp").replace(done)
+            return Dependencies.model_validate_json(done.read_text())
+
+    def _sandbox(self, folder: Path) -> Sandbox:
+        settings = IndexSettings.of_user()
+        mounts, masks = python_spec(self.interpreter.path, Mount(folder, VENV, writable=True), self.config)
+        mounts += [*settings.mounts(), Mount(Path(uv.find_uv_bin()), "/run/bin/uv")]
+        # The cache is this install's alone: a shared one could be poisoned by any package's build.
+        env = settings.env | VENV_ENV | {"UV_CACHE_DIR": f"{VENV}/.cache", "UV_PYTHON_DOWNLOADS": "never"}
+        env |= {"PATH": f"/run/bin:{env['PATH']}", "UV_COMPILE_BYTECODE": "1", "NO_COLOR": "1"}
+        limits = self.config.limits.model_copy(update={"processes": max(4096, self.config.limits.processes)})
+        box = open_sandbox(Spec(limits, mounts, masks, env=env, network=True))
+        box.write(settings.files().items())
+        return box
+
+    def _fill(self, box: Sandbox, wanted: Wanted, project: str | None, script: str | None, tree: Files) -> list[str]:
+        def run(*argv: str) -> Result:
+            result = self.log.command(argv, box.run(argv, timeout_s=self.config.limits.install_s))
+            if "No space left on device" in result.output:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            if not result.ok and _OUTAGE.search(result.output):
+                raise MachineError(f"The package index cannot be reached.{self.log.quote(result.output)}")
+            return result
+
+        self._need(run("uv", "venv", "--allow-existing", "--no-project", "--python", str(self.interpreter.path), VENV))
+        box.write(
+            [
+                ("/tmp/excludes", File((project or "").encode())),
+                ("/tmp/locked", File("\n".join(wanted.constraints).encode())),
+            ]
+        )
+        self._install(lambda *arguments: run("uv", "pip", "install", "--excludes", "/tmp/excludes", *arguments), wanted)
+        if script:
+            box.write(tree.items())
+            self._need(run("bash", "-ec", script))
+            if project:
+                run("uv", "pip", "uninstall", project)
+        frozen = self._need(run("uv", "pip", "freeze", "--exclude-editable")).stdout[:MB].decode(errors="replace")
+        self._need(run("bash", "-ec", _FINISH))
+        return [line for line in without_credentials(frozen).splitlines() if " @ file:" not in line]
+
+    def _install(self, install: Callable[..., Result], wanted: Wanted) -> None:
+        """The locked versions if they work, or else the newest, or else as much as can be had."""
+        everything = [*wanted.required, *wanted.optional]
+        if not everything or (wanted.constraints and install("-c", "/tmp/locked", "--", *everything).ok):
+            return
+        if wanted.optional and install("--", *everything).ok:
+            return
+        self._need(install("--", *wanted.required))
+        if failed := [name for name in wanted.optional if not install("--", *wanted.required, name).ok]:
+            self.progress.note(f"could not install {some(failed)}; tests that need them are left out")
+
+    def _need(self, result: Result) -> Result:
+        if not result.ok:
+            raise InputError(
+                f"Installing the dependencies failed:{self.log.quote(result.output)} "
+                "Set `python`, `requirements` or `install` in sparring.toml."
+            )
+        return result
