@@ -1,0 +1,79 @@
+"""Verbs that show tasks, and what a solver sees of them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from sparring.api.opening import Place, Settings, TaskRef, opened, task_of
+from sparring.config import Config
+from sparring.errors import InputError
+from sparring.records import Task
+from sparring.referee import artifacts
+from sparring.referee import workspace as workspaces
+from sparring.referee.states import States
+from sparring.referee.workspace import Workspace
+from sparring.sandbox import Result
+from sparring.trees import write_folder
+
+
+def tasks(
+    *, source: str | None = None, strategy: str | None = None, withdrawn: bool = False, home: Place | None = None
+) -> Iterator[Task]:
+    """The stored tasks, oldest first. `source` is any part of a source's name, or an environment's id."""
+    with opened(home, Config()) as shelf:
+        for task in shelf.store.tasks(withdrawn=withdrawn):
+            is_wanted = not source or source in task.source or task.environment.startswith(source)
+            if is_wanted and strategy in (None, task.strategy):
+                yield task
+
+
+def show(task: str, *, home: Place | None = None) -> Task:
+    """The task whose id starts with `task`."""
+    with opened(home, Config()) as shelf:
+        return shelf.store.task(task)
+
+
+def checkout(task: TaskRef, folder: Place, *, home: Place | None = None, config: Settings = None) -> Path:
+    """Write exactly what a solver sees into a new or empty folder."""
+    with opened(home, config) as shelf:
+        found = task_of(shelf, task)
+        env = shelf.get(found.environment, installed=False)
+        workspaces.checkout(env, States(env, found).start, Path(folder))
+    return Path(folder)
+
+
+def export_artifact(task: TaskRef, folder: Place, *, home: Place | None = None, config: Settings = None) -> Path:
+    """Write a task's five files into a new or empty folder."""
+    with opened(home, config) as shelf:
+        found = task_of(shelf, task)
+        files = artifacts.files_of(shelf.get(found.environment, installed=False), found)
+        write_folder(workspaces.empty_folder(Path(folder)), files.items())
+    return Path(folder)
+
+
+@contextmanager
+def workspace(task: TaskRef, *, home: Place | None = None, config: Settings = None) -> Iterator[Workspace]:
+    """A solver's sandbox. Run commands with its `box`, and grade its `patch()`."""
+    with opened(home, config) as shelf:
+        found = task_of(shelf, task)
+        env = shelf.get(found.environment)
+    with workspaces.open_workspace(env, States(env, found).start) as space:
+        yield space
+
+
+def exec(
+    task: TaskRef,
+    command: Sequence[str],
+    *,
+    timeout_s: float | None = None,
+    stdin: bytes | int = b"",
+    on_output: Callable[[str, bytes], None] | None = None,
+    home: Place | None = None,
+    config: Settings = None,
+) -> Result:
+    """Run one command where a solver would, in a workspace that is then thrown away."""
+    if isinstance(command, str) or not command:
+        raise InputError("Give a command and its arguments, as in `sparring exec TASK -- python -m pytest`.")
+    with workspace(task, home=home, config=config) as space:
+        limit_s = timeout_s or space.env.limits.grade_s
+        return space.box.run(command, timeout_s=limit_s, stdin=stdin, on_output=on_output)

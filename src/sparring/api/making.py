@@ -1,0 +1,111 @@
+"""Verbs that make tasks."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import get_args
+
+from sparring.api.opening import Place, Settings, explained, opened
+from sparring.environment.prepare import why_no_tests
+from sparring.environment.runs import Cold
+from sparring.environment.sources import Source
+from sparring.errors import InputError, SparringError
+from sparring.forge import driver
+from sparring.forge.candidates import Strategy
+from sparring.forge.driver import Forged
+from sparring.forge.gaps import is_unnoticed
+from sparring.progress import SILENT, Progress
+from sparring.records import Gap, Task, Validation
+from sparring.referee import checks
+from sparring.referee.artifacts import Artifact
+from sparring.referee.tasks import make_task
+from sparring.workers import in_order, retried, worker_count
+
+
+def forge(
+    sources: Place | Iterable[Place],
+    n: int = 50,
+    *,
+    seed: int = 0,
+    strategy: Strategy = "mixed",
+    jobs: int | None = None,
+    refresh: bool = False,
+    on_task: Callable[[Task], None] = lambda task: None,
+    progress: Progress = SILENT,
+    home: Place | None = None,
+    config: Settings = None,
+) -> list[Forged]:
+    """Inject bugs until each source has `n` tasks.
+
+    One bad source does not stop the others: its `Forged.error` says what went wrong.
+    """
+    if n < 1:
+        raise InputError(f"The number of tasks must be at least 1, not {n}.")
+    if strategy not in get_args(Strategy.__value__):
+        raise InputError(f"There is no strategy {strategy!r}. Choose from {', '.join(get_args(Strategy.__value__))}.")
+    workers, reports = worker_count(jobs), []
+    with opened(home, config, progress, create=True) as shelf:
+        for spec in [str(sources)] if isinstance(sources, (str, os.PathLike)) else map(str, sources):
+            report, started = Forged(Source(spec).label), time.monotonic()
+            reports.append(report)
+            progress.begin(report.source)
+            try:
+                with explained(shelf.store.home):
+                    env = shelf.for_source(spec, workers, refresh)
+                    if not env.record.reliable_tests:
+                        raise why_no_tests(env)
+                    report.environment = env.record.id
+                    driver.forge(shelf.store, env, report, n, seed, strategy, workers, progress, on_task)
+            except SparringError as error:
+                report.error = error
+            report.seconds = time.monotonic() - started
+    return reports
+
+
+def validate(
+    source: Place, artifact: Place, *, progress: Progress = SILENT, home: Place | None = None, config: Settings = None
+) -> Validation:
+    """Check the artifact in a folder against a source, and store its task if it is valid."""
+    with opened(home, config, progress, create=True) as shelf:
+        submitted = Artifact.from_folder(Path(artifact), shelf.config.limits)
+        env = shelf.for_source(os.fspath(source), worker_count(None))
+        progress.step("checking the artifact")
+        try:
+            checked = retried(lambda each: checks.check(env, each, checks.Trial(Cold(env), each.oracle)), submitted)
+        except checks.Rejection as rejection:
+            return Validation(valid=False, failed_check=rejection.check, evidence=rejection.evidence)
+        task = make_task(env, checked, "artifact")
+        shelf.store.add_task(task)
+        return Validation(valid=True, task=task.id, protected=task.protected, evidence=checked.remark)
+
+
+def gaps(
+    environment: str | None = None,
+    *,
+    jobs: int | None = None,
+    progress: Progress = SILENT,
+    home: Place | None = None,
+    config: Settings = None,
+) -> list[Gap]:
+    """The changes to tested code that no reliable test notices, by file and line.
+
+    The whole suite runs once on each change that `forge` has put aside since the last call.
+    """
+    found = []
+    with opened(home, config, progress) as shelf:
+        store = shelf.store
+        for record in [store.environment(environment)] if environment else store.environments():
+            if unsettled := store.gaps(record.id, None):
+                progress.begin(record.source)
+                progress.step("running the whole suite on each change", 0, len(unsettled))
+                with closing(
+                    in_order(partial(is_unnoticed, shelf.get(record.id)), unsettled, worker_count(jobs))
+                ) as results:
+                    for done, (gap, result) in enumerate(results, 1):
+                        store.settle_gap(gap.id, result.result())
+                        progress.step("running the whole suite on each change", done, len(unsettled))
+            found += sorted(store.gaps(record.id, True), key=lambda gap: (gap.file, gap.line))
+    return found

@@ -1,0 +1,67 @@
+"""What every verb does first: open the store, and put the machine's errors into words."""
+
+import errno
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sparring.config import Config
+from sparring.environment.shelf import Shelf
+from sparring.errors import InputError, MachineError
+from sparring.progress import SILENT, Progress
+from sparring.records import Task
+from sparring.store import Store, default_home
+
+type Place = str | os.PathLike[str]
+type Settings = Config | Place | None
+type TaskRef = Task | str
+
+
+@contextmanager
+def opened(home: Place | None, config: Settings, progress: Progress = SILENT, create: bool = False) -> Iterator[Shelf]:
+    folder = default_home() if home is None else Path(home)
+    settings = config if isinstance(config, Config) else Config.load(None if config is None else Path(config))
+    with explained(folder), Store(folder, create) as store:
+        yield Shelf(store, settings, progress)
+
+
+@contextmanager
+def explained(home: Path) -> Iterator[None]:
+    full = (
+        f"The disk is full. Free some space for {home} and the temporary folder (`sparring env` shows what can go), "
+        "then run the same command again. Finished work is saved."
+    )
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise MachineError(full) from error
+        is_users = isinstance(
+            error, (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
+        )
+        kind = InputError if is_users else MachineError
+        raise kind(f"Cannot use {error.filename or home}: {error.strerror or error}.") from error
+    except sqlite3.DatabaseError as error:
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            raise MachineError(full) from error
+        raise MachineError(
+            f"The store in {home} cannot be used: {error}. Check its permissions, or set SPARRING_HOME."
+        ) from error
+
+
+def task_of(shelf: Shelf, task: TaskRef) -> Task:
+    return task if isinstance(task, Task) else shelf.store.task(task)
+
+
+def usable_task(shelf: Shelf, ref: TaskRef) -> Task:
+    task = task_of(shelf, ref)
+    if problems := shelf.store.withdrawal(task.id):
+        raise InputError(
+            f"Task {task.id} was withdrawn: {problems[0]} If that is mended, "
+            f"`sparring verify {task.id}` brings it back."
+        )
+    return task

@@ -1,0 +1,1 @@
+"""Injecting bugs with no model."""
