@@ -40,7 +40,9 @@ def installed(forged, home):
 @pytest.fixture
 def tasks(forged, home, installed):
     """The test's store has the shop's first tasks."""
-    shutil.copytree(forged, home, ignore=lambda folder, _: ["dependencies"] * (folder == str(forged)), dirs_exist_ok=True)
+    shutil.copytree(
+        forged, home, ignore=lambda folder, _: ["dependencies"] * (folder == str(forged)), dirs_exist_ok=True
+    )
     return list(sparring.tasks())
 
 

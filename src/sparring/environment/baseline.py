@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from sparring.config import MB
@@ -24,7 +25,11 @@ from sparring.workers import in_order
 
 _CHANCE_RUNS = 7
 _RESTARTS = 20
+_COMPILING = ("survey", "trace")
 _MAX_ID = 1000
+_STARTUP = re.compile(
+    rb"pytest_(plugins|addhooks|cmdline|sessionstart|load_initial)|config\.option\.\w+ *=[^=]|import \*"
+)
 _COMMENT = "a comment that changes nothing, and that any check of the code's text or style will notice  " * 2
 
 type Runner = Callable[[Mapping[str, Any], float], Run]
@@ -62,6 +67,7 @@ def measure(env: Environment, paths: list[str], jobs: int, log: Log) -> Baseline
     )
     chores: list[Callable[[], Any]] = [partial(_plain_passes, env, discovery), tracing]
     (first, reverse, suite), traced = (future.result() for _, future in in_order(lambda chore: chore(), chores, jobs))
+    _keep_bytecode(env.folder)
     output = "\n".join(run.output(first.statuses) for run in first.runs)
     log.add("the tests on the untouched tree", output)
     definitions = {test: place for found in first.all("definitions") for test, place in found.items()}
@@ -107,7 +113,9 @@ def _plain_passes(env: Environment, discovery: dict[str, Any]) -> tuple[Pass, Pa
         return first, Pass(), Suite()
     survey: dict[str, Any] = next(reversed(first.all("survey")), {"modules": [], "patterns": []})
     patterns = [(text, flags) for text, flags in survey["patterns"] if text.encode(errors="replace").decode() == text]
-    suite = Suite(warm=not env.record.recipe.services, preload=survey["modules"], patterns=patterns)
+    suite = Suite(
+        warm=not env.record.recipe.services, late=_can_start_late(env), preload=survey["modules"], patterns=patterns
+    )
     tree, request = _commented(env), selection(passed) | {"reverse": True}
     while suite.warm:
         try:
@@ -125,6 +133,12 @@ def _plain_passes(env: Environment, discovery: dict[str, Any]) -> tuple[Pass, Pa
     return first, _pass(env, partial(_cold, env, tree, 103), request), Suite()
 
 
+def _can_start_late(env: Environment) -> bool:
+    """False if a conftest has a say in how pytest starts."""
+    conftests = (env.base[path].data for path in env.base if path.rpartition("/")[2] == "conftest.py")
+    return not any(map(_STARTUP.search, conftests))
+
+
 def _count(done: Pass) -> int:
     return sum(status == PASSED for status in done.statuses.values())
 
@@ -132,11 +146,17 @@ def _count(done: Pass) -> int:
 def _cold(env: Environment, tree: Tree, seed: int, request: Mapping[str, Any], timeout_s: float) -> Run:
     with env.sandbox(tree, cached=False) as box:
         run = run_pytest(env, box, request, seed, timeout_s)
-        if request.get("survey") and run.finished:
-            # Bytecode is kept from a run that rewrites assertions, as grading does, and one that does not.
-            run_pytest(env, box, {"tests": None, "paths": request["paths"], "skip": list(run.native)}, seed, timeout_s)
-            Snapshot.write(env.folder / f"{BYTECODE}.new", box.read(box.changed(BYTECODE_FOLDER), 256 * MB).items())
+        # One of these passes rewrites assertions, as grading does, and the other does not.
+        if run.finished and (name := next((name for name in _COMPILING if name in request), None)):
+            Snapshot.write(env.folder / name, box.read(box.changed(BYTECODE_FOLDER), 256 * MB).items())
         return run
+
+
+def _keep_bytecode(folder: Path) -> None:
+    parts = [folder / name for name in _COMPILING if (folder / name).exists()]
+    Snapshot.write(folder / BYTECODE, (entry for part in parts for entry in Snapshot(part).items()))
+    for part in parts:
+        part.unlink()
 
 
 def _warm(warm: Warm, tree: Tree, seed: int) -> Runner:

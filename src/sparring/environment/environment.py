@@ -41,6 +41,7 @@ class Environment:
         self.limits = config.limits
         self.base = Snapshot(self.folder / TREE)
         self.outputs = Snapshot(self.folder / OUTPUTS)
+        self._bytecode: Snapshot | None = None
 
     @cached_property
     def suite(self) -> Suite:
@@ -94,13 +95,17 @@ class Environment:
         metadata = {path: self.outputs[path] for path in self.outputs if path.startswith("/")}
         return metadata | {path: file for path, file in built.outputs.items() if not path.startswith("/")}
 
-    @cached_property
+    @property
     def bytecode(self) -> Files:
-        return Snapshot(self.folder / BYTECODE) if (self.folder / BYTECODE).exists() else {}
+        """There is none until the baseline has run."""
+        if self._bytecode is None and (self.folder / BYTECODE).exists():
+            self._bytecode = Snapshot(self.folder / BYTECODE)
+        return self._bytecode or {}
 
     def _bytecode_for(self, tree: Tree) -> Iterator[tuple[str, File]]:
         """The base tree's, but none for a file that differs from it: that would be the fix."""
-        return ((entry, self.bytecode[entry]) for entry in self.bytecode if source_of(entry) not in tree.changes)
+        cache = self.bytecode
+        return ((entry, cache[entry]) for entry in cache if source_of(entry) not in tree.changes)
 
 
 def source_of(bytecode: str) -> str:

@@ -1,16 +1,16 @@
 """Making an environment from a source, with no configuration."""
 
 import re
-import shutil
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sparring.config import Config, Recipe
 from sparring.environment import baseline, copies, dependencies, interpreters, layout, pytest_options, requirements
 from sparring.environment.dependencies import PROJECT, Installer
-from sparring.environment.environment import BYTECODE, OUTPUTS, REACH, SUITE, Environment
+from sparring.environment.environment import OUTPUTS, REACH, SUITE, Environment
 from sparring.environment.layout import Roles
 from sparring.environment.log import Log, ending
 from sparring.environment.manifests import Manifests
@@ -109,16 +109,14 @@ def survey(env: Environment, jobs: int, progress: Progress) -> EnvironmentRecord
     found = record.layout.model_copy(update={"inline_tests": "--doctest-modules" in args})
     env.record = record = record.model_copy(update={"pytest_args": args, "layout": found})
     progress.step("running the tests on the untouched tree")
-    measured = baseline.measure(env, paths, jobs, log)
+    with ThreadPoolExecutor(1) as pool:
+        search = pool.submit(_copies, env)
+        measured = baseline.measure(env, paths, jobs, log)
     opened = measured.opened | {
         p.removeprefix(f"{WORKSPACE}/"): True for p in measured.loaded if p.startswith(WORKSPACE)
     }
     found = layout.observed(found, env.base, measured.defining, opened)
-
-    spec = env.spec(testing=False)
-    mounts = dict.fromkeys([*system.system_mounts(False), *system.python_mounts(system.own_python()), *spec.mounts])
-    masked = [*spec.masks, *system.package_folders(system.own_python())]
-    seen = copies.find(env.base, found.code, found.roots, mounts, masked)
+    seen = search.result()
     needed = [copy for copy in seen if copy.is_needed(measured.loaded)]
     exposed = sorted({copy.holds for copy in needed if copy.holds})
     if exposed:
@@ -126,8 +124,6 @@ def survey(env: Environment, jobs: int, progress: Progress) -> EnvironmentRecord
 
     (env.folder / SUITE).write_text(measured.suite.model_dump_json())
     (env.folder / REACH).write_text(measured.reach.model_dump_json())
-    if (env.folder / f"{BYTECODE}.new").exists():
-        shutil.move(env.folder / f"{BYTECODE}.new", env.folder / BYTECODE)
     if measured.suite.tests and measured.suite.left_out:
         reasons = ", ".join(
             f"{count} {reason}" for reason, count in Counter(measured.suite.left_out.values()).most_common()
@@ -143,6 +139,12 @@ def survey(env: Environment, jobs: int, progress: Progress) -> EnvironmentRecord
         "baseline_s": time.monotonic() - started,
     }
     return record.model_copy(update=update)
+
+
+def _copies(env: Environment) -> list[copies.Copy]:
+    spec, own, found = env.spec(testing=False), system.own_python(), env.record.layout
+    mounts = dict.fromkeys([*system.system_mounts(False), *system.python_mounts(own), *spec.mounts])
+    return copies.find(env.base, found.code, found.roots, mounts, [*spec.masks, *system.package_folders(own)])
 
 
 def _try_checks(env: Environment, log: Log) -> None:

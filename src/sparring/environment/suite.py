@@ -17,6 +17,8 @@ class Suite(Record):
     """The other tests, and the files that could not be collected, with the reason."""
     warm: bool = False
     """Whether a forked run gives a cold run's results."""
+    late: bool = False
+    """Whether the fork can wait until pytest has started its session."""
     preload: list[str] = []
     patterns: list[tuple[str, int]] = []
 

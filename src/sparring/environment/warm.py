@@ -96,6 +96,7 @@ class Warm:
                 "args": pytest_args(self.env, False),
                 "preload": self.suite.preload,
                 "patterns": self.suite.patterns,
+                "late": self.suite.late,
             }
             line = json.dumps(settings).encode() + b"\n"
             result = box.talk(process, line, until=_DONE, timeout_s=self.env.limits.grade_s)

@@ -7,13 +7,13 @@ from functools import cache
 from sparring.environment.environment import Environment
 from sparring.environment.suite import file_of
 from sparring.referee.hiding import is_removable
+from sparring.target.lines import MAX_STEPS
 
 _FUNCTIONS_PER_SITE = 4
 _CASES_PER_FUNCTION = 2
 _BYSTANDERS = 2
 # In traced steps, each about a tenth of a microsecond.
 _PER_TEST, _PER_CASE, _PER_BYTE, _WAITING, _CHANCE, _TRUNCATED = 4000, 700, 1, 2_000_000, 20_000, 300_000
-_MAX_STEPS = 40_000
 
 
 def members(mask: int) -> Iterator[int]:
@@ -40,7 +40,7 @@ class Scopes:
                 surcharges = {
                     _WAITING: "waits" in test.flags,
                     _CHANCE: "chance" in test.flags,
-                    _TRUNCATED: test.steps >= _MAX_STEPS,
+                    _TRUNCATED: test.steps >= MAX_STEPS,
                 }
                 # Steps count by their order of magnitude, so that a few more or less change no choice.
                 self._cost[number] = (

@@ -11,12 +11,11 @@ from pathlib import Path
 from sparring.config import MB
 from sparring.errors import SandboxError
 from sparring.sandbox import cgroups, system
-from sparring.sandbox.client import SYSTEM_PATH, GuestClient, writable_folders
+from sparring.sandbox.client import BOOT, SYSTEM_PATH, GuestClient, writable_folders
 from sparring.sandbox.protocol import HOME, Mount, Spec
 from sparring.trees import parents
 
 OLDEST = (0, 8)
-_GUEST = "/run/guest.py"
 _INSTALL = (
     "Install it: `apt install bubblewrap`, `dnf install bubblewrap` or `conda install -c conda-forge bubblewrap`."
 )
@@ -45,7 +44,7 @@ def version() -> str:
 
 class Bubblewrap(GuestClient):
     def __init__(self, spec: Spec) -> None:
-        command = [program(), *_isolation(spec), *_file_system(spec), system.own_python(), "-I", "-S", "-B", _GUEST]
+        command = [program(), *_isolation(spec), *_file_system(spec), system.own_python(), *BOOT]
         self._groups = cgroups.create(spec.limits)
         steps = [f"echo 0 2>&- >{shlex.quote(str(cgroups.entrance(group)))}" for group in self._groups]
         # bubblewrap reads these files from descriptors 3, 4 and 5.
@@ -90,8 +89,7 @@ def _file_system(spec: Spec) -> Iterator[str]:
     for fd, name in enumerate(_ETC, 3):
         yield from ("--perms", "0644", "--file", str(fd), f"/etc/{name}")
     python = system.own_python()
-    guest = Mount(Path(__file__).with_name("guest.py"), _GUEST)
-    mounts = dict.fromkeys([*system.system_mounts(spec.network), *system.python_mounts(python), guest, *spec.mounts])
+    mounts = dict.fromkeys([*system.system_mounts(spec.network), *system.python_mounts(python), *spec.mounts])
     for mount in mounts:
         yield from ("--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target)
     masks = {*system.package_folders(python), *spec.masks}

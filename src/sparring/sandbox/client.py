@@ -1,13 +1,17 @@
 """The host's end of the conversation with `guest.py`, whatever started the guest."""
 
-import json
+import ast
+import fcntl
+import marshal
 import os
-import posixpath
 import select
 import subprocess
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
 from typing import Any, Self
 
 from sparring.config import MB
@@ -18,8 +22,15 @@ from sparring.trees import File
 
 REPORT_FOLDER = "/run/report"
 SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/usr/sbin:/sbin"
-_BATCH_BYTES = MB
+_BATCH_BYTES = MB // 4
 _GRACE_S = 120
+# The guest arrives as bytecode on its standard input, which saves each sandbox a mount and a compilation.
+BOOT = ("-I", "-S", "-B", "-c", "import marshal as m,sys;c,s=m.load(sys.stdin.buffer);exec(m.loads(c));main(s)")
+
+
+@cache
+def _guest() -> bytes:
+    return marshal.dumps(SourceFileLoader("guest", str(Path(__file__).with_name("guest.py"))).get_code("guest"))
 
 
 def writable_folders(spec: Spec) -> list[str]:
@@ -43,24 +54,39 @@ class GuestClient:
         limits = spec.limits
         sizes = {"memory": limits.memory_mb * MB, "disk": limits.disk_mb * MB, "output": limits.output_mb * MB}
         settings = {"limits": {**sizes, "processes": limits.processes}, "folders": writable_folders(spec)}
+        with suppress(OSError):  # An ordinary user has only so much pipe buffer.
+            fcntl.fcntl(self._in, fcntl.F_SETPIPE_SZ, _BATCH_BYTES)
         try:
-            self._call({**settings, "cwd": WORKSPACE})
+            self._write(marshal.dumps((_guest(), {**settings, "cwd": WORKSPACE})))
+            self._receive(0)
         except BaseException:
             self.close()
             raise
 
     def write(self, files: Iterable[tuple[str, File | None]]) -> None:
         listing: list[tuple[str, int, int]] = []
-        blob = bytearray()
+        blob, is_busy = bytearray(), False
+
+        def flush() -> None:
+            """The guest writes one batch while we gather the next."""
+            nonlocal is_busy
+            if is_busy:
+                self._receive(0)
+            self._send({"operation": "write", "files": listing}, blob)
+            is_busy = True
+            listing.clear()
+            blob.clear()
+
         for path, file in files:
             data, mode = file or (b"", 0)
             listing.append((_absolute(path), mode, len(data)))
-            blob += data
+            blob.extend(data)
             if len(blob) >= _BATCH_BYTES:
-                self._call({"operation": "write", "files": listing}, blob)
-                listing, blob = [], bytearray()
+                flush()
         if listing:
-            self._call({"operation": "write", "files": listing}, blob)
+            flush()
+        if is_busy:
+            self._receive(0)
 
     def changed(self, *folders: str) -> list[str]:
         return list(self._call({"operation": "changed", "folders": folders})[0]["paths"])
@@ -79,7 +105,7 @@ class GuestClient:
         env: Mapping[str, str] | None = None,
         on_output: Callable[[str, bytes], None] | None = None,
     ) -> Result:
-        request = {"operation": "run", "argv": argv, "env": {**self._env, **(env or {})}, "timeout_s": timeout_s}
+        request = {"operation": "run", "argv": list(argv), "env": {**self._env, **(env or {})}, "timeout_s": timeout_s}
         request |= {"stream": on_output is not None, "more": isinstance(stdin, int)}
         self._send(request, b"" if isinstance(stdin, int) else stdin)
         ended = threading.Event()
@@ -134,8 +160,11 @@ class GuestClient:
         return self._receive(timeout_s)
 
     def _send(self, request: Mapping[str, Any], blob: bytes | bytearray) -> None:
-        head = json.dumps(request).encode()
-        view = memoryview(len(head).to_bytes(8) + len(blob).to_bytes(8) + head + blob)
+        head = marshal.dumps(dict(request))
+        self._write(len(head).to_bytes(8) + len(blob).to_bytes(8) + head + blob)
+
+    def _write(self, data: bytes) -> None:
+        view = memoryview(data)
         with self._sending, suppress(BrokenPipeError):  # Reading the answer tells why the guest is gone.
             while view:
                 view = view[self._in.write(view) :]
@@ -145,7 +174,7 @@ class GuestClient:
         while (end := self._buffer.find(b"\n", searched)) < 0:
             searched = len(self._buffer)
             self._fill(timeout_s)
-        reply = json.loads(self._take(end + 1))
+        reply = ast.literal_eval(self._take(end + 1).decode())
         if "error" in reply:
             advice = " Raise `limits.disk_mb` in sparring.toml." if "No space" in reply["error"] else ""
             raise SandboxError(f"The sandbox failed: {reply['error']}.{advice}")
@@ -176,7 +205,7 @@ class GuestClient:
 
 
 def _absolute(path: str) -> str:
-    return posixpath.join(WORKSPACE, path)
+    return path if path.startswith("/") else f"{WORKSPACE}/{path}"
 
 
 def _result(reply: dict[str, Any], blobs: list[bytes]) -> Result:

@@ -2,12 +2,12 @@
 
 As process 1 it takes no signal from inside, inherits every orphan, and ends the whole sandbox by exiting,
 which it does as soon as the host's pipe closes. It runs alone on the standard library, and imports little
-because every sandbox pays for that.
+because every sandbox pays for that. Requests are marshalled; replies are literals, which are safe to read.
 """
 
 import _signal  # type: ignore[import-not-found]
 import ctypes
-import json
+import marshal
 import os
 import resource
 import select
@@ -31,7 +31,7 @@ prctl = ctypes.CDLL(None).prctl
 
 
 def send(message: dict[str, Any], *blobs: bytes) -> None:
-    sys.stdout.buffer.write(json.dumps({**message, "sizes": [len(blob) for blob in blobs]}).encode() + b"\n")
+    sys.stdout.buffer.write(ascii({**message, "sizes": [len(blob) for blob in blobs]}).encode() + b"\n")
     sys.stdout.buffer.writelines(blobs)
     sys.stdout.buffer.flush()
 
@@ -39,7 +39,7 @@ def send(message: dict[str, Any], *blobs: bytes) -> None:
 def receive() -> tuple[dict[str, Any], bytes]:
     """The next request. Nothing is read ahead, so that `poll` tells the truth about the pipe."""
     head = exactly(16)
-    return json.loads(exactly(int.from_bytes(head[:8]))), exactly(int.from_bytes(head[8:]))
+    return marshal.loads(exactly(int.from_bytes(head[:8]))), exactly(int.from_bytes(head[8:]))
 
 
 def exactly(size: int) -> bytes:
@@ -93,7 +93,7 @@ class Files:
         view, offset, checked = memoryview(blob), 0, {"/"}
         for path, mode, size in files:
             if mode:
-                self.make_folder(os.path.dirname(path), checked)
+                self.make_folder(path.rpartition("/")[0], checked)
                 self.create(path, mode, view[offset : offset + size])
                 offset += size
             else:
@@ -115,16 +115,18 @@ class Files:
         try:
             if mode == LINK:
                 os.symlink(bytes(data), path)
+                os.utime(path, (MTIME, MTIME), follow_symlinks=False)
+                self.written[path] = signature(os.lstat(path))
             else:
                 fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode & 0o777)
                 while data:
                     data = data[os.write(fd, data) :]
+                os.utime(fd, (MTIME, MTIME))
+                self.written[path] = signature(os.fstat(fd))
                 os.close(fd)
         except FileExistsError:
             remove(path)
             self.create(path, mode, data)
-        os.utime(path, (MTIME, MTIME), follow_symlinks=False)
-        self.written[path] = signature(os.lstat(path))
 
     def changed(self, _: bytes, folders: list[str]) -> None:
         prefixes = tuple(folder + "/" for folder in folders)
@@ -409,11 +411,11 @@ class Commands:
             time.sleep(0.001)
 
 
-def main() -> None:
+def main(settings: dict[str, Any]) -> None:
     prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)  # Keeps our memory and our pipes from the commands.
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     os.umask(0o022)
-    files, commands = Files(), Commands(**receive()[0])
+    files, commands = Files(), Commands(**settings)
     send({})
     while True:
         request, blob = receive()
@@ -424,7 +426,3 @@ def main() -> None:
             getattr(files if hasattr(files, operation) else commands, operation)(blob, **request)
         except OSError as error:
             send({"error": str(error)})
-
-
-if __name__ == "__main__":
-    main()

@@ -19,11 +19,23 @@ _CACHED = (WORKSPACE, os.path.dirname(__file__))
 
 loaded: dict[str, CodeType] = {}
 """The code that each of the workspace's modules was made from, by path."""
+_ready: dict[str, CodeType] = {}
+
+
+def load_all() -> None:
+    """Read the cache into memory, for forks to share. Nothing is run."""
+    for folder, _, names in os.walk(CACHE + WORKSPACE):
+        for name in names:
+            if name.startswith("plain-"):
+                with open(os.path.join(folder, name), "rb") as file:
+                    _ready[file.name] = marshal.loads(file.read())
 
 
 def _cached(path: str, flavour: str, make: Callable[[], Any]) -> Any:
     with open(path, "rb") as file:
         entry = f"{CACHE}{path}/{flavour}-{source_hash(file.read()).hex()}"
+    if entry in _ready:
+        return _ready.pop(entry)
     try:
         with open(entry, "rb") as file:
             return marshal.loads(file.read())

@@ -1,7 +1,7 @@
 """Runs pytest for the request on standard input: once, or in a fork for each line.
 
-The fork is taken when pytest has read its configuration and loaded its plugins, but before any conftest, so that
-every run imports the project anew. A cold run passes through the same point.
+The fork is taken before any conftest is loaded, so that every run imports the project anew. pytest has by then read
+its configuration and loaded its plugins and, unless a conftest takes part in that, started its session.
 """
 
 from __future__ import annotations
@@ -30,8 +30,8 @@ DONE = "sparring-run-ended"
 class ProjectWatch:
     """An import finder that only notes whether something asks for one of the project's modules."""
 
-    def __init__(self) -> None:
-        self.asked = False
+    def __init__(self, replies: int) -> None:
+        self.asked, self._replies = False, replies
         self._roots = [path for path in sys.path if f"{path}/".startswith((bytecode.WORKSPACE, "/run/project/"))]
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
@@ -42,7 +42,7 @@ class ProjectWatch:
     def refuse_if_unsafe(self, culprit: str) -> None:
         """A fork would hold stale project code, or leave threads dead."""
         if self.asked or len(os.listdir("/proc/self/task")) > 1:
-            os.write(1, f"\n{DONE} refused {culprit}\n".encode())
+            os.write(self._replies, f"\n{DONE} refused {culprit}\n".encode())
             os._exit(0)
 
 
@@ -57,30 +57,35 @@ def preload(watch: ProjectWatch, modules: list[str], patterns: list[tuple[str, i
         for pattern, flags in patterns:
             re.compile(pattern, flags)
     sys.meta_path.remove(watch)
+    bytecode.load_all()
     gc.collect()
     gc.freeze()
 
 
-def serve() -> dict[str, Any]:
+def serve(requests: int, replies: int) -> dict[str, Any]:
     """Returns only in a child, with that child's request."""
-    os.write(1, f"\n{DONE} 0 0\n".encode())
-    for line in sys.stdin:
-        child = os.fork()
-        if not child:
-            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-            request: dict[str, Any] = json.loads(line)
-            return request
-        _, status, usage = os.wait4(child, 0)
-        code = os.WEXITSTATUS(status) if os.WIFEXITED(status) else 128 + os.WTERMSIG(status)
-        os.write(1, f"\n{DONE} {code} {usage.ru_utime + usage.ru_stime}\n".encode())
+    os.write(replies, f"\n{DONE} 0 0\n".encode())
+    with open(requests) as lines:
+        for line in lines:
+            child = os.fork()
+            if not child:
+                os.close(replies)
+                request: dict[str, Any] = json.loads(line)
+                return request
+            _, status, usage = os.wait4(child, 0)
+            code = os.WEXITSTATUS(status) if os.WIFEXITED(status) else 128 + os.WTERMSIG(status)
+            os.write(replies, f"\n{DONE} {code} {usage.ru_utime + usage.ru_stime}\n".encode())
     os._exit(0)
 
 
 def main() -> None:
     bytecode.cache_imports()
     settings = json.loads(sys.stdin.readline())
-    watch = ProjectWatch()
-    if "preload" in settings:
+    is_server = "preload" in settings
+    if is_server:
+        requests, replies = os.dup(0), os.dup(1)  # pytest captures the originals.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        watch = ProjectWatch(replies)
         sys.meta_path.insert(0, watch)
 
     import pytest
@@ -90,17 +95,33 @@ def main() -> None:
     bytecode.cache_rewritten_tests()
     sys.path.insert(0, os.getcwd())  # As `python -m pytest` does, but too late to shadow the runner.
 
-    class Start:
+    def begin(config: pytest.Config) -> None:
+        request = settings
+        if is_server:
+            preload(watch, settings["preload"], settings["patterns"])
+            request = serve(requests, replies)
+        if request.get("cpu_s"):
+            signal.setitimer(signal.ITIMER_PROF, request["cpu_s"])
+        plugin.take_over(config, request)
+
+    class Early:
         @pytest.hookimpl(hookwrapper=True, tryfirst=True)
         def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, None, None]:
-            request = settings
-            if "preload" in settings:
-                preload(watch, settings["preload"], settings["patterns"])
-                request = serve()
-            if request.get("cpu_s"):
-                signal.setitimer(signal.ITIMER_PROF, request["cpu_s"])
-            plugin.take_over(early_config, request)
+            begin(early_config)
             yield
 
+    class Late:
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_load_initial_conftests(self, early_config: pytest.Config) -> None:
+            early_config.known_args_namespace.noconftest = True
+
+        @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+        def pytest_sessionstart(self, session: pytest.Session) -> Generator[None, None, None]:
+            yield
+            begin(session.config)
+            session.config.known_args_namespace.noconftest = False
+            with warnings.catch_warnings():
+                session.config.pytest_load_initial_conftests(session.config)
+
     sys.argv = ["pytest"]
-    sys.exit(pytest.main(settings["args"], plugins=[Start()]))
+    sys.exit(pytest.main(settings["args"], plugins=[Late() if settings.get("late") else Early()]))

@@ -6,7 +6,6 @@ import inspect
 import os
 import random
 import sys
-import threading
 from collections.abc import Callable, Generator
 from types import CodeType, FrameType
 from typing import Any
@@ -14,9 +13,9 @@ from typing import Any
 import pytest
 
 from .bytecode import WORKSPACE
+from .lines import MAX_STEPS, follower
 from .report import Report
 
-MAX_STEPS = 40_000  # A test is followed this far. Past it, it is too dear to choose anyway.
 CHUNK = 200
 _CHANCE = {"random", "urandom", "secrets", "uuid1", "uuid4", "getpid", "Thread", "time", "time_ns", "now", "utcnow"}
 _CHANCE |= {"today", "monotonic", "perf_counter", "SystemRandom", "token_bytes", "token_hex", "default_rng"}
@@ -37,9 +36,10 @@ class Trace:
         self.report = report
         self.code_files = {WORKSPACE + path for path in code_files}
         self.tests: list[dict[str, Any]] = []
-        self.reach: dict[str, dict[int, int]] = {}
+        self.paths: dict[tuple[str, frozenset[int]], int] = {}
         self.opened: dict[str, bool] = {}
         self.flags: set[str] = set()
+        self.follower = follower()
         sys.addaudithook(self.audit)
         findsource = inspect.findsource
 
@@ -72,64 +72,41 @@ class Trace:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
-        lines: dict[CodeType, set[int]] = {}
-        tracers: dict[int, Any] = {}
-        steps = 0
-
-        def follow(code: CodeType) -> Any:
-            add = lines.setdefault(code, set()).add
-
-            def on_line(frame: FrameType, event: str, argument: object) -> Any:
-                nonlocal steps
-                steps += 1
-                if steps > MAX_STEPS:
-                    sys.settrace(None)
-                add(frame.f_lineno)
-                return on_line
-
-            return on_line
-
-        def on_call(frame: FrameType, event: str, argument: object) -> Any:
-            code = frame.f_code
-            if not code.co_filename.startswith(WORKSPACE):
-                return None
-            if id(code) not in tracers:
-                tracers[id(code)] = follow(code)
-            return tracers[id(code)]
-
         self.flags = set()
         random.seed(0)
         state = random.getstate()
-        threading.settrace(on_call)
-        sys.settrace(on_call)
+        self.follower.start()
         yield
-        sys.settrace(None)
-        names = {name for code in lines for name in code.co_names}
+        self.follower.stop()
+        lines = list(self.follower.lines.values())
+        names = {name for code, _ in lines for name in code.co_names}
         if names & _CHANCE or state != random.getstate():
             self.flags.add("chance")
         if "sleep" in names or hasattr(getattr(item, "obj", None), "is_hypothesis_test"):
             self.flags.add("waits")
-        self.record(item.nodeid, steps, lines)
+        self.record(item.nodeid, self.follower.steps, lines)
 
-    def record(self, test: str, steps: int, lines: dict[CodeType, set[int]]) -> None:
+    def record(self, test: str, steps: int, lines: list[tuple[CodeType, set[int]]]) -> None:
         bit = 1 << len(self.tests)
         self.tests.append({"id": test, "steps": min(steps, MAX_STEPS), "flags": sorted(self.flags)})
-        for code, numbers in lines.items():
+        for code, numbers in lines:
             if code.co_filename in self.code_files:
-                masks = self.reach.setdefault(code.co_filename[len(WORKSPACE) :], {})
-                for number in numbers - {None}:
-                    masks[number] = masks.get(number, 0) | bit
+                path = (code.co_filename, frozenset(numbers))  # Many tests take the same way through a function.
+                self.paths[path] = self.paths.get(path, 0) | bit
         if len(self.tests) == CHUNK:
             self.flush()
 
     def flush(self) -> None:
         # Lines that the same tests reach are listed together.
         reach: dict[str, dict[str, list[int]]] = {}
-        for path, masks in self.reach.items():
-            for number, mask in masks.items():
-                reach.setdefault(path, {}).setdefault(f"{mask:x}", []).append(number)
+        masks: dict[tuple[str, int], int] = {}
+        for (path, numbers), mask in self.paths.items():
+            for number in filter(None, numbers):
+                masks[path, number] = masks.get((path, number), 0) | mask
+        for (path, number), mask in masks.items():
+            reach.setdefault(path[len(WORKSPACE) :], {}).setdefault(f"{mask:x}", []).append(number)
         self.report(traced=self.tests, reach=reach, opened=self.opened)
-        self.tests, self.reach, self.opened = [], {}, {}
+        self.tests, self.paths, self.opened = [], {}, {}
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtestloop(self) -> Generator[None, None, None]:
