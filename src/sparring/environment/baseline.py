@@ -1,7 +1,8 @@
 """Finding the tests that pass reliably on the untouched tree, and what each of them reaches.
 
 A test is kept if it passes in three runs with different hash seeds: as the project runs it, traced, and in reverse
-order on code with a comment added. One that draws on chance or the clock must pass seven more.
+order on code with a comment added. One that draws on chance or the clock must pass seven more, unless it
+waits as well: that is too dear, and no task's script holds such a test.
 """
 
 import re
@@ -84,7 +85,7 @@ def measure(env: Environment, paths: list[str], jobs: int, log: Log) -> Baseline
             left_out[test] = "unreliable"
     with Warm(env, suite) as warm:
         for repeat in range(_CHANCE_RUNS):
-            if doubtful := [test for test in definitions if test not in left_out and "chance" in flags.get(test, ())]:
+            if doubtful := [test for test in definitions if test not in left_out and flags.get(test) == ["chance"]]:
                 again = _pass(env, _warm(warm, Tree(env.base), 104 + repeat % 2), selection(doubtful))
                 left_out |= {test: "unreliable" for test in doubtful if again.statuses.get(test) != PASSED}
     log.add("left out", "\n".join(f"{reason}: {test}" for test, reason in left_out.items()))

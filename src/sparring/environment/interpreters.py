@@ -5,6 +5,7 @@ import platform
 import subprocess
 import sys
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import uv
@@ -23,8 +24,8 @@ class Interpreter:
     version: str
 
 
-def choose(manifests: Manifests, configured: str | None) -> Interpreter:
-    """The version that the project pins, or else the newest that it says it supports, or else the nearest."""
+def choose(manifests: Manifests, configured: str | None, date: datetime | None) -> Interpreter:
+    """The version that the project pins, or else the newest that it lists or that its day had, or else the nearest."""
     if configured:
         if int(configured.split(".")[1]) < OLDEST:
             raise InputError(f"sparring.toml asks for Python {configured}. The oldest that works is 3.{OLDEST}.")
@@ -35,7 +36,9 @@ def choose(manifests: Manifests, configured: str | None) -> Interpreter:
         allowed = SpecifierSet()
     own = sys.version_info.minor
     pinned = manifests.pinned_python
-    ideal = int(pinned[2:]) if pinned else min(manifests.newest_listed_python or own, own)
+    # Python 3.N comes out late in the year 2011 + N.
+    of_its_day = date.year - 2012 if date else own
+    ideal = int(pinned[2:]) if pinned else min(manifests.newest_listed_python or of_its_day, own)
     nearest = sorted(range(OLDEST, own + 3), key=lambda minor: (abs(minor - ideal), minor))
     versions = [f"3.{minor}" for minor in nearest if f"3.{minor}.99" in allowed or f"3.{minor}.0" in allowed]
     if not versions:

@@ -45,7 +45,7 @@ def install(
         raise InputError(f"{source.label} has no files.")
     keep_history(fetched, folder)
     manifests = Manifests(tree)
-    interpreter = interpreters.choose(manifests, recipe.python)
+    interpreter = interpreters.choose(manifests, recipe.python, fetched.date)
     installer = Installer(home, interpreter, config, log, progress)
     builder = Builder(interpreter.path, config, recipe, fetched.version)
     tools, build = (
@@ -106,6 +106,8 @@ def survey(env: Environment, jobs: int, progress: Progress) -> EnvironmentRecord
     """Run the baseline on a freshly installed environment, and hide the copies of its code."""
     started, log, record = time.monotonic(), log_of(env.home, env.record.id), env.record
     args, paths = pytest_options.plan(Manifests(env.base), record.layout, record.recipe)
+    if any(pin.startswith("hypothesis==") for pin in record.dependencies.pins):
+        args.append("--hypothesis-seed=0")
     found = record.layout.model_copy(update={"inline_tests": "--doctest-modules" in args})
     env.record = record = record.model_copy(update={"pytest_args": args, "layout": found})
     progress.step("running the tests on the untouched tree")
@@ -119,8 +121,8 @@ def survey(env: Environment, jobs: int, progress: Progress) -> EnvironmentRecord
     seen = search.result()
     needed = [copy for copy in seen if copy.is_needed(measured.loaded)]
     exposed = sorted({copy.holds for copy in needed if copy.holds})
-    if exposed:
-        progress.note(f"no tasks from {some(exposed)}: a solver could read a copy that cannot be hidden")
+    if lost := [path for path in exposed if path in measured.reach.lines]:
+        progress.note(f"no tasks from {some(lost)}: a solver could read a copy that cannot be hidden")
 
     (env.folder / SUITE).write_text(measured.suite.model_dump_json())
     (env.folder / REACH).write_text(measured.reach.model_dump_json())

@@ -4,6 +4,7 @@ import ssl
 import tarfile
 import zipfile
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 
 import httpx2
@@ -19,8 +20,8 @@ from sparring.trees import EXECUTABLE, LINK, REGULAR, File
 _PUBLIC_INDEX = "https://pypi.org/simple/"
 
 
-def download(requirement: str, folder: Path) -> tuple[str, Path]:
-    """The version and the archive of the newest source release that fits."""
+def download(requirement: str, folder: Path) -> tuple[str, datetime | None, Path]:
+    """The version, the date and the archive of the newest source release that fits."""
     try:
         wanted = Requirement(requirement)
     except InvalidRequirement as error:
@@ -48,7 +49,7 @@ def download(requirement: str, folder: Path) -> tuple[str, Path]:
                     f"The package index has no source release of {requirement}. Check the name and the version. "
                     "If the project publishes only wheels, give its git URL instead."
                 )
-            return str(best.version), finder.download(best.link, folder)
+            return str(best.version), best.link.upload_time, finder.download(best.link, folder)
         except (httpx2.HTTPError, unearth.UnpackError, unearth.HashMismatchError) as error:
             reason = without_credentials(str(error))
             raise MachineError(f"Cannot download {requirement}: {reason}. Check the network and your index.") from error

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from sparring.config import FILE_NAME
@@ -47,6 +48,7 @@ class Fetched:
     tree: Snapshot
     config: bytes | None
     version: str | None = None
+    date: datetime | None = None
     commit: str | None = None
     repository: Path | None = None
     history_prefix: str | None = None
@@ -58,10 +60,10 @@ def fetch(source: Source, folder: Path, progress: Progress) -> Fetched:
         from sparring.environment import releases
 
         progress.step("downloading")
-        version, archive = releases.download(source.spec.removeprefix("pypi:"), folder)
+        version, date, archive = releases.download(source.spec.removeprefix("pypi:"), folder)
         tree, config = _snapshot(folder, releases.unpack(archive))
         archive.unlink()
-        return Fetched(tree, config, version)
+        return Fetched(tree, config, version, date)
     if source.is_remote:
         progress.step("cloning")
         return _read_folder(_clone(source, folder), folder, progress)
@@ -142,7 +144,8 @@ def _read_folder(path: Path, folder: Path, progress: Progress) -> Fetched:
         return Fetched(tree, own_config)
     tag = ask("describe", "--tags", "--abbrev=0", "--match", "*[0-9].[0-9]*").strip()
     top, prefix = (ask("rev-parse", option).rstrip("\n") for option in ("--show-toplevel", "--show-prefix"))
-    return Fetched(tree, own_config, tag or None, commit, Path(top), prefix)
+    date = datetime.fromtimestamp(int(ask("log", "-1", "--no-show-signature", "--format=%ct")), UTC)
+    return Fetched(tree, own_config, tag or None, date, commit, Path(top), prefix)
 
 
 def _unignored(path: Path, folder: Path) -> list[str]:

@@ -34,7 +34,8 @@ class Scopes:
         self._cost: dict[int, int] = {}
         self._files: dict[str, int] = {}
         for number, test in enumerate(self._tests):
-            if test.id in env.suite.tests and test.definition and removable(test.definition):
+            is_doubtful = "chance" in test.flags and "waits" in test.flags
+            if test.id in env.suite.tests and not is_doubtful and test.definition and removable(test.definition):
                 self.usable |= 1 << number
                 self._files[file_of(test.id)] = self._files.get(file_of(test.id), 0) | 1 << number
                 surcharges = {

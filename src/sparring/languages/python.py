@@ -55,7 +55,7 @@ def _mend(before: Source, data: bytes) -> bytes:
     """Drop the imports and `__all__` entries that only the removed code needed."""
     old, new = _words(before.data), _words(data)
     suspects = {word for word in old if new[word] < old[word] and new[word] == 1}
-    if not suspects & _words(b"".join(map(before.text, _imports_and_exports(before)))).keys():
+    if not suspects & _words(b" ".join(map(before.text, _imports_and_exports(before)))).keys():
         return data
     source = parse(PYTHON, data)
     for statement in _imports_and_exports(source):
