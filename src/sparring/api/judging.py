@@ -104,8 +104,7 @@ def _attempts(shelf: Shelf, rows: list[Prediction | Problem], report: Callable[[
             lines[task.id] = row.line
             env, patch = shelf.get(task.environment), _encoded(row.patch)
         except (InputError, MachineError) as error:
-            name = _encoded(row.task).decode(errors="replace")
-            report(Problem(line=row.line, task=name, error=str(error), is_fault=isinstance(error, MachineError)))
+            report(Problem(line=row.line, task=row.task, error=str(error), is_fault=isinstance(error, MachineError)))
         else:
             key = hashlib.sha256(f"{task.id} {conditions} ".encode() + patch).hexdigest()
             yield _Attempt(row.line, key, env, task, patch, shelf.store.verdict(key))

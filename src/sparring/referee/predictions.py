@@ -20,7 +20,6 @@ class Prediction:
     line: int
     task: str
     patch: str
-    model: str = ""
 
 
 class Problem(Record):
@@ -66,20 +65,21 @@ def read(path: Path) -> Iterator[Prediction | Problem]:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     for line, key, row in _rows(text, path):
         task = row.get("instance_id", key) if isinstance(row, dict) else key
+        task = task.encode(errors="replace").decode() if isinstance(task, str) else None
         if isinstance(row, json.JSONDecodeError):
             yield Problem(line=line, task=None, error=f"not valid JSON: {row.msg}")
-        elif not isinstance(row, dict) or not isinstance(task, str):
-            yield Problem(line=line, task=None, error="not an object with a string `instance_id`")
+        elif not isinstance(row, dict) or task is None:
+            yield Problem(line=line, task=task, error="not an object with `instance_id` and `model_patch` strings")
         elif not isinstance(patch := row.get("model_patch"), str):
             found = "missing" if "model_patch" not in row else "null" if patch is None else "not a string"
             yield Problem(line=line, task=task, error=f"`model_patch` is {found}")
         else:
-            yield Prediction(line, task, patch, str(row.get("model_name_or_path", "")))
+            yield Prediction(line, task, patch)
 
 
 def _rows(text: str, path: Path) -> Iterator[tuple[int, str | None, Any]]:
     """Each row with its line and its key. The file is read row by row, so a repeated key is seen."""
-    decoder, position, line = json.JSONDecoder(), 0, 1
+    decoder, position, line = json.JSONDecoder(parse_int=float), 0, 1
 
     def advance(to: int) -> None:
         nonlocal position, line
@@ -87,12 +87,15 @@ def _rows(text: str, path: Path) -> Iterator[tuple[int, str | None, Any]]:
         position, line = to, line + text.count("\n", position, to)
 
     def value() -> Any:
-        found, end = decoder.raw_decode(text, position)
+        try:
+            found, end = decoder.raw_decode(text, position)
+        except RecursionError:
+            raise json.JSONDecodeError("Nested too deeply", text, position) from None
         advance(end)
         return found
 
     advance(0)
-    is_keyed = bool(re.match(r'\s*\{\s*"(?:[^"\\]|\\.)*"\s*:\s*\{', text)) and not _is_row(decoder, text, position)
+    is_keyed = _is_keyed(text)
     closing = "}" if is_keyed else "]" if text.startswith("[", position) else None
     advance(position + bool(closing))
     while position < len(text) and text[position] != closing:
@@ -108,8 +111,11 @@ def _rows(text: str, path: Path) -> Iterator[tuple[int, str | None, Any]]:
         raise InputError(f"{path} is not valid JSON at line {line}: it should end there with one `{closing}`.")
 
 
-def _is_row(decoder: json.JSONDecoder, text: str, position: int) -> bool:
+def _is_keyed(text: str) -> bool:
+    """Whether the file is one object of predictions, and not a first line that is itself a prediction."""
     try:
-        return "instance_id" in decoder.raw_decode(text, position)[0]
-    except json.JSONDecodeError:
-        return False
+        whole = json.loads(text)
+    except ValueError, RecursionError:
+        # It is damaged, or it has several lines.
+        return bool(re.match(r'\s*\{\s*"(?:[^"\\]|\\.)*"\s*:\s*\{[^{}]*?"model_patch"', text))
+    return isinstance(whole, dict) and not {"instance_id", "model_patch"} & whole.keys()
