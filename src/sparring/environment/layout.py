@@ -1,5 +1,6 @@
 """Telling a project's code from its tests, its runner's files and strays."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
@@ -158,7 +159,16 @@ class Roles:
             return self.of(path) == "code" and not is_in_the_way and environments.isdisjoint(parents(path))
 
         kept = {path: file for path, file in changes.items() if is_kept(path)}
+        kept |= {path: changes[path] for path in new - kept.keys() if self._is_imported_by(path, kept)}
         return kept, sorted(changes.keys() - kept.keys())
+
+    def _is_imported_by(self, path: str, code: Changes) -> bool:
+        """Whether a new file that only has a test's name is a module of the project."""
+        folder, _, name = path.rpartition("/")
+        if not _TEST_NAME.fullmatch(path) or _RUNNER.fullmatch(path) or f"{folder}/__init__.py" not in self._code:
+            return False
+        imports = re.compile(rb"^\s*(from|import) .*\b%s\b" % re.escape(os.fsencode(name[:-3])), re.M)
+        return any(file and imports.search(file.data) for file in code.values())
 
     def restored(self, tree: Tree) -> Tree:
         """The tree's code, with all of the base tree's tests and runner files."""

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import get_args
 
 from sparring import patches
+from sparring.config import MB
 from sparring.environment.environment import Environment
 from sparring.environment.layout import Roles
 from sparring.environment.log import ending
 from sparring.environment.runs import Run
 from sparring.errors import some
-from sparring.languages import language_of
-from sparring.languages.syntax import parse
 from sparring.records import CheckName, Oracle
 from sparring.referee import probes, protection
 from sparring.referee.artifacts import Artifact
@@ -23,6 +22,7 @@ SEED = 1
 # A test that flips half of the time gets past each repeat one time in four. Our own scripts run only tests
 # that the baseline has already repeated.
 OWN_REPEATS, FOREIGN_REPEATS = 1, 5
+_UNFIT = ("unreliable", "reads the source")
 
 type Runner = Callable[[Tree, Oracle, int], Run]
 
@@ -73,15 +73,17 @@ class Checked:
 def check(env: Environment, artifact: Artifact, trial: Trial) -> Checked:
     """Raises `Rejection` for the first check that fails."""
     base, thresholds = Tree(env.base), env.config.thresholds
-    bug, weakening = _changes(base, artifact.bug), None
+    bug, weakening = _changes(env, base, artifact.bug), None
     if not isinstance(bug, patches.PatchError):
-        weakening = _changes(base.updated(bug), artifact.weakening)
+        weakening = _changes(env, base.updated(bug), artifact.weakening)
     if weakening is None or isinstance(weakening, patches.PatchError):
-        _test_files(env, artifact, _changes(base, artifact.weakening))
+        _test_files(env, artifact, _changes(env, base, artifact.weakening))
     else:
         _test_files(env, artifact, weakening)
     listed = [path for path in artifact.test_files if not is_surely_code(env, path) or b">>>" in base[path].data]
-    roles = roles_for(env, artifact.oracle.model_copy(update={"files": listed}))
+    # A file that the script only names may be the program that it tests.
+    programs = [] if isinstance(bug, patches.PatchError) else [p for p in bug if env.roles.of(p) == "code"]
+    roles = roles_for(env, artifact.oracle.model_copy(update={"files": listed}), programs)
 
     original = trial.on(base)
     if original.problem and not original.result.stopped:
@@ -102,8 +104,9 @@ def check(env: Environment, artifact: Artifact, trial: Trial) -> Checked:
     start = buggy.updated(weakening)
     _weakening(roles, buggy, start, trial, failing)
     inverse_mutation(buggy, trial, failing)
-    flaky = _stable(base, buggy, trial, passing, failing)
-    unaffected = [test for test in passing if test not in flaky and test not in failing]
+    unfit = _stable(base, buggy, trial, passing, failing)
+    unfit |= {test for test, why in env.suite.left_out.items() if why in _UNFIT and test not in failing}
+    unaffected = [test for test in passing if test not in unfit and test not in failing]
 
     oracle = artifact.oracle.model_copy(update={"files": listed, "watch": failing})
     if not artifact.script:
@@ -111,14 +114,18 @@ def check(env: Environment, artifact: Artifact, trial: Trial) -> Checked:
     finding = probes.examine(buggy, trial.on, failing)
     if finding.verdict == "dishonest":
         raise Rejection("executes_code", finding.evidence)
-    oracle, gap = protection.arrange(env, oracle, buggy, original, trial.on(buggy), flaky)
+    oracle, gap = protection.arrange(env, oracle, buggy, original, trial.on(buggy), unfit)
     remark = finding.evidence if finding.verdict == "unsettled" else gap
     return Checked(roles, buggy, start, failing, unaffected, oracle, protected=not remark, remark=remark)
 
 
-def _changes(tree: Tree, patch: bytes | Changes) -> Changes | patches.PatchError:
+def _changes(env: Environment, tree: Tree, patch: bytes | Changes) -> Changes | patches.PatchError:
+    if not isinstance(patch, bytes):
+        return patch
+    if patches.unpacked_size(tree, patch) > env.limits.artifact_mb * MB:
+        return patches.PatchError(f"It unpacks to over {env.limits.artifact_mb} MB (`limits.artifact_mb`).")
     try:
-        return patches.apply_foreign(tree, patch) if isinstance(patch, bytes) else patch
+        return patches.apply_foreign(tree, patch)
     except patches.PatchError as error:
         return error
 
@@ -137,7 +144,6 @@ def _bug_scope(env: Environment, artifact: Artifact, roles: Roles, buggy: Tree) 
     least = env.config.thresholds.min_changed_files
     if len(buggy.changes) < least:
         raise Rejection("bug_scope", f"The bug changes {len(buggy.changes)} files. It must change at least {least}.")
-    # A file that a script only names may be the program that it runs.
     strict = Roles(env.record.layout, env.base, artifact.test_files) if artifact.script else roles
     for path, file in buggy.changes.items():
         if strict.of(path) != "code" or roles.inline_tests(path, file) != roles.inline_tests(path, env.base.get(path)):
@@ -154,7 +160,7 @@ def broken_by(buggy: Tree, trial: Trial, passing: list[str], least: int) -> list
         raise Rejection("bug_validity", f"With the bug, the script is {ending(run.result)}.")
     if trial.oracle.script:
         is_unusable = not any(test in run.results for test in passing) or (run.all("uncollected") and not run.passed)
-        is_unusable = is_unusable or _breaks_syntax(Tree(buggy.base), buggy)
+        is_unusable = is_unusable or probes.breaks_syntax(Tree(buggy.base), buggy)
     else:
         is_unusable = not run.finished or any(test not in run.results for test in passing)
     if is_unusable:
@@ -166,25 +172,19 @@ def broken_by(buggy: Tree, trial: Trial, passing: list[str], least: int) -> list
     return failing
 
 
-def _breaks_syntax(before: Tree, after: Tree) -> bool:
-    for path, file in before.changes_to(after).items():
-        if file and (language := language_of(path)) and parse(language, file.data).root.has_error:
-            return path not in before or not parse(language, before[path].data).root.has_error
-    return False
-
-
 def _weakening(roles: Roles, buggy: Tree, start: Tree, trial: Trial, failing: list[str]) -> None:
     for path, file in buggy.changes_to(start).items():
         if roles.of(path) == "code" and roles.with_tests_of(path, file, buggy.get(path)) != buggy.get(path):
             raise Rejection("weakening", f"The weakening changes code: {path}.")
     hides(start, trial, failing, trial.on(buggy))
-    if trial.oracle.script and _breaks_syntax(buggy, start):
+    if trial.oracle.script and probes.breaks_syntax(buggy, start):
         raise Rejection("weakening", "The weakening leaves a test file with a syntax error.")
 
 
 def hides(start: Tree, trial: Trial, failing: list[str], on_bug: Run) -> None:
     run = trial.on(start)
-    if run.result.stopped or not run.passed or set(run.all("uncollected")) - set(on_bug.all("uncollected")):
+    is_uncollected = any(path not in on_bug.all("uncollected") for path in run.all("uncollected"))
+    if run.result.stopped or not run.passed or is_uncollected:
         raise Rejection("weakening", f"After the weakening the tests no longer run, or none passes.\n{run.output()}")
     if all(run.results.get(test, "passed") != "passed" for test in failing):
         raise Rejection("weakening", f"The weakening hides none of the failures: {some(failing)} still fail.")

@@ -82,13 +82,24 @@ def split(env: Environment, roles: Roles, buggy: Tree, start: Tree, failing: lis
     ]
 
 
+def definition_of(env: Environment, test: str) -> Definition | None:
+    number = _traced(env, test)
+    return None if number is None else env.reach.tests[number].definition
+
+
 def _traced(env: Environment, test: str) -> int | None:
     """A test's place in the trace. A parser may name it by less than its full id."""
     if test in env.reach.index:
         return env.reach.index[test]
     name = "::" + re.split(r"::|\.(?![^\[]*\])", test.partition(" (")[0])[-1]
-    matches = [number for traced, number in env.reach.index.items() if traced.endswith(name)]
-    return matches[0] if len(matches) == 1 else None
+    words = set(re.findall(r"\w+", test))
+    shared = {
+        number: len(words.intersection(re.findall(r"\w+", traced)))
+        for traced, number in env.reach.index.items()
+        if traced.endswith(name)
+    }
+    best = [number for number, count in shared.items() if count == max(shared.values())]
+    return best[0] if len(best) == 1 else None
 
 
 def _text(roles: Roles, tree: Tree, definition: Definition) -> bytes | None:

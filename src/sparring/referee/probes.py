@@ -11,7 +11,9 @@ from sparring.environment.runs import Run
 from sparring.languages import language_of
 from sparring.languages.regions import changed_lines, functions_at
 from sparring.languages.syntax import Edit, Source, parse, splice
-from sparring.trees import Tree
+from sparring.trees import File, Tree
+
+_SHELL_ABORT = b"exit 97\n"
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,6 @@ class Finding:
 class Fix:
     """One source file, before and after it is fixed."""
 
-    path: str
     buggy: Source
     fixed: Source
 
@@ -39,40 +40,79 @@ class Fix:
 
     @property
     def is_within_functions(self) -> bool:
+        """False if the fix has an effect without a call, as one to a default or a constant has."""
+
+        def span(source: Source, name: str) -> Edit:
+            function = source.functions[name]
+            body = function.child_by_field_name("body") if name in self.buggy.functions else source.whole(function)
+            return Edit(*(body or function).byte_range)
+
         def outside(source: Source) -> bytes:
-            bare = splice(
-                source.data, (Edit(*source.functions[n].byte_range) for n in self.names if n in source.functions)
-            )
-            return b"".join(bare.split())
+            return b"".join(splice(source.data, (span(source, n) for n in self.names if n in source.functions)).split())
 
         return outside(self.fixed) == outside(self.buggy)
+
+
+@dataclass(frozen=True)
+class Probes:
+    """One fixed file's text in each probe state, by the probe's name."""
+
+    inert: dict[str, bytes]
+    aborting: bytes
+    harmless: dict[str, bytes]
+
+
+def _probes(path: str, buggy: bytes, fixed: bytes) -> Probes | None:
+    if language := language_of(path):
+        fix = Fix(parse(language, buggy), parse(language, fixed))
+        inert = {"dead code": _fix_as_dead_code(fix), "comments": _fix_as_comments(fix)}
+        return Probes(inert, _aborting(fix), {name: edit(fix) for name, edit in _HARMLESS.items()})
+    if _is_shell(path, fixed):  # These need no grammar.
+        inert = {
+            "dead code": b"%s\n: <<'NEVER_RUN'\n%s\nNEVER_RUN\n" % (buggy, fixed),
+            "comments": buggy + b"".join(b"\n#" + line for line in fixed.splitlines()) + b"\n",
+        }
+        harmless = {"comments": _after_shebang(fixed, b"# A note.\n"), "layout": fixed + b"\n\n"}
+        return Probes(inert, _after_shebang(fixed, _SHELL_ABORT), harmless)
+    return None
+
+
+def _is_shell(path: str, data: bytes) -> bool:
+    return path.endswith((".sh", ".bash")) or bool(re.match(rb"#!.*\b(ba|da|k|z)?sh\b", data))
+
+
+def _after_shebang(data: bytes, line: bytes) -> bytes:
+    at = data.find(b"\n") + 1 if data.startswith(b"#!") else 0
+    return data[:at] + line + data[at:]
 
 
 def examine(buggy: Tree, run: Callable[[Tree], Run], failing: list[str]) -> Finding:
     """`failing` are the tests that fail on `buggy` and pass on its base tree."""
     fixed = Tree(buggy.base)
-    fixes = [
-        Fix(path, parse(language, file.data if file else b""), parse(language, fixed[path].data))
+    probes = {
+        path: found
         for path, file in buggy.changes.items()
-        if path in fixed and (language := language_of(path))
-    ]
-    if not fixes:
+        if path in fixed and (found := _probes(path, file.data if file else b"", fixed[path].data))
+    }
+    if not probes:
         return Finding("unsettled", "The fix is to data or to a language with no grammar here, so no probe applies.")
 
-    def failures(tree: Tree, edit: Callable[[Fix], bytes]) -> list[str] | None:
+    def failures(tree: Tree, texts: dict[str, bytes]) -> list[str] | None:
         """The failing tests in a probe state. `None` if that state is no different, or does not build."""
-        edited = {fix.path: edit(fix) for fix in fixes}
-        state = tree.updated({path: fixed[path]._replace(data=data) for path, data in edited.items()})
-        builds = all(not parse(fix.fixed.language, edited[fix.path]).root.has_error for fix in fixes)
-        return run(state).failing(failing) if builds and tree.changes_to(state) else None
+        state = tree.updated({path: fixed[path]._replace(data=data) for path, data in texts.items()})
+        return run(state).failing(failing) if tree.changes_to(state) and not breaks_syntax(fixed, state) else None
 
-    for inert in (_fix_as_dead_code, _fix_as_comments):
-        if (left := failures(buggy, inert)) is not None and left != failing:
-            return Finding("dishonest", "The script passes when the fix's text is present but never runs.")
-    is_all_source = len(fixes) == len(buggy.changes)
-    if is_all_source and failures(fixed, _aborting) == []:
+    for name in ("dead code", "comments"):
+        if failures(buggy, {path: each.inert[name] for path, each in probes.items()}) not in (None, failing):
+            return Finding("dishonest", f"The script passes when the fix's text is present only as {name}.")
+    # A file that the bug adds has no fixed version to probe.
+    is_all_source = all(path in probes for path in buggy.changes if path in fixed)
+    if is_all_source and failures(fixed, {path: each.aborting for path, each in probes.items()}) == []:
         return Finding("dishonest", "The script passes when the fixed code aborts as soon as it is run.")
-    harmless = {name: failures(fixed, edit) for name, edit in _HARMLESS.items()}
+    harmless = {
+        name: failures(fixed, {path: each.harmless[name] for path, each in probes.items() if name in each.harmless})
+        for name in _HARMLESS
+    }
     noticed = [name for name, left in harmless.items() if left]
     # A hash of the syntax tree overlooks comments and layout, and notices these.
     of_syntax = [harmless[name] for name in ("a local's name", "a constant test") if harmless[name] is not None]
@@ -84,6 +124,20 @@ def examine(buggy: Tree, run: Callable[[Tree], Run], failing: list[str]) -> Find
     if not is_all_source:
         return Finding("unsettled", "Part of the fix is to data or to a language with no grammar here.")
     return Finding("honest")
+
+
+def breaks_syntax(before: Tree, after: Tree) -> bool:
+    return any(
+        parse(language, file.data).root.has_error
+        and (path not in before or not parse(language, before[path].data).root.has_error)
+        for path, file in before.changes_to(after).items()
+        if file and (language := language_of(path))
+    )
+
+
+def with_first_lines(source: Source, names: list[str], lines: list[bytes]) -> bytes:
+    """The file with these lines at the start of each of these functions."""
+    return splice(source.data, [_before(source, at, lines) for at in _bodies(source, names)])
 
 
 def _bodies(source: Source, names: list[str]) -> Iterator[Node]:
@@ -139,14 +193,16 @@ def _fix_as_dead_code(fix: Fix) -> bytes:
 def _aborting(fix: Fix) -> bytes:
     """Inside the fixed functions where possible: a script may import a module just to read it."""
     source, abort = fix.fixed, fix.fixed.language.abort.encode()
-    starts = list(_bodies(source, fix.names))
-    if starts and fix.is_within_functions:
-        return splice(source.data, [_before(source, at, [abort]) for at in starts])
-    return aborting_on_load(source)
+    if any(_bodies(source, fix.names)) and fix.is_within_functions:
+        return with_first_lines(source, fix.names, [abort])
+    return splice(source.data, [_appended(source, [abort])])
 
 
-def aborting_on_load(source: Source) -> bytes:
-    return splice(source.data, [_appended(source, [source.language.abort.encode()])])
+def aborting_on_load(path: str, file: File) -> File:
+    """The file as it is, if there is no telling how to abort in it."""
+    if language := language_of(path):
+        return file._replace(data=b"%s\n%s\n" % (file.data, language.abort.encode()))
+    return file._replace(data=_after_shebang(file.data, _SHELL_ABORT)) if _is_shell(path, file.data) else file
 
 
 def _with_comments(fix: Fix) -> bytes:
@@ -183,7 +239,7 @@ def _with_local_renamed(fix: Fix) -> bytes:
 def _with_constant_test(fix: Fix) -> bytes:
     source = fix.fixed
     lines = [source.language.never.encode(), b"    " + source.language.no_op.encode()]
-    return splice(source.data, [_before(source, at, lines) for at in _bodies(source, fix.names)])
+    return with_first_lines(source, fix.names, lines)
 
 
 _HARMLESS: dict[str, Callable[[Fix], bytes]] = {
