@@ -18,7 +18,7 @@ from sparring.environment.suite import Reach, Suite
 from sparring.errors import SandboxError, tail
 from sparring.records import EnvironmentRecord
 from sparring.sandbox import WORKSPACE, Mount, Sandbox, Spec, open_sandbox
-from sparring.trees import File, Files, Snapshot, Tree
+from sparring.trees import File, Files, Snapshot, Tree, digest
 
 OUTPUTS, BYTECODE, SUITE, REACH = "outputs.db", "bytecode.db", "suite.json", "reach.json"
 BYTECODE_FOLDER = "/run/bytecode"
@@ -42,6 +42,7 @@ class Environment:
         self.base = Snapshot(self.folder / TREE)
         self.outputs = Snapshot(self.folder / OUTPUTS)
         self._bytecode: Snapshot | None = None
+        self._last_build: tuple[str, Files] = "", {}
 
     @cached_property
     def suite(self) -> Suite:
@@ -86,6 +87,9 @@ class Environment:
         record, script = self.record, self.record.recipe.build
         if not (script and tree.changes) and not (record.compiled and any(map(_NATIVE_SOURCE.fullmatch, tree.changes))):
             return self.outputs
+        # Grading opens several sandboxes for one tree.
+        if (last := self._last_build)[0] == (key := digest(tree.changes)):
+            return last[1]
         builder = Builder(Path(record.interpreter), self.config, record.recipe, record.version)
         if script:
             built = builder.in_place(self.venv, tree, script)
@@ -93,7 +97,11 @@ class Environment:
             assert record.build_dependencies
             built = builder.wheel(dependencies.folder_of(self.home, record.build_dependencies), tree)
         metadata = {path: self.outputs[path] for path in self.outputs if path.startswith("/")}
-        return metadata | {path: file for path, file in built.outputs.items() if not path.startswith("/")}
+        # A patch can edit the build, which must not get to add tests or the runner's files.
+        allowed = (path for path in built.outputs if path in self.outputs or self.roles.of(path) in ("code", "stray"))
+        outputs = metadata | {path: built.outputs[path] for path in allowed if not path.startswith("/")}
+        self._last_build = key, outputs
+        return outputs
 
     @property
     def bytecode(self) -> Files:
