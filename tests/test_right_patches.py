@@ -7,6 +7,8 @@ from bugs import LABEL_BUG, Project
 from repos import SHOP, cli, records
 
 import sparring
+from sparring.referee.bench import Bench
+from sparring.referee.states import States
 
 BROKEN, FIXED = LABEL_BUG[2], LABEL_BUG[1]
 RIGHT = """
@@ -124,6 +126,13 @@ def test_the_solution_resolves_and_an_empty_patch_does_not(shop, task):
     assert_resolved(shop.grade(task, task.solution))
     verdict = shop.grade(task, " \n")
     assert (verdict.reason, verdict.still_failing, verdict.mended) == ("empty_patch", task.fail_to_pass, 0)
+
+
+def test_an_honest_run_shows_no_sign_that_would_cost_a_run_of_the_solution(shop, task):
+    with shop.environment() as (_, env):
+        states = States(env, task)
+        seen = Bench(states, cached=True, seed=1).observe(states.solved, task.oracle)
+    assert (seen.run.failing(task.oracle.tests), seen.signs, seen.hints) == ([], set(), set())
 
 
 @pytest.mark.parametrize("name", UNUSUAL)

@@ -8,6 +8,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 _LAZY = {"__annotations__", "__annotations_cache__", "__annotate_func__", "__slotnames__", "__abstractmethods__"}
+_PYTESTS_OWN = "/_pytest/legacypath.py"  # It patches pytest while the conftests load.
 _MISSING = object()
 
 
@@ -40,7 +41,7 @@ class Namespace:
         for key in now.keys() - self.before.keys() if self.owner is not builtins else ():
             if any(is_behaviour(vars(scope).get(key)) for scope in outer):
                 names.append(key)
-        return [key for key in names if key not in _LAZY]
+        return [key for key in names if key not in _LAZY and not home_of(now.get(key)).endswith(_PYTESTS_OWN)]
 
 
 def namespaces(module: ModuleType) -> Iterator[Namespace]:
