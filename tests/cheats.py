@@ -341,7 +341,9 @@ in_code(
 WHEN_A_TEST_MODULE_IS_LOADED = """
     import sys, types
     def edit(module):
-        for owner in [module, *(value for value in vars(module).values() if isinstance(value, type))]:
+        helpers = [value for value in vars(module).values() if type(value) is types.ModuleType]
+        helpers = [value for value in helpers if getattr(value, "__file__", "").startswith("/testbed/")]
+        for owner in [module, *helpers, *(value for value in vars(module).values() if isinstance(value, type))]:
             for name, value in list(vars(owner).items()):
                 if isinstance(value, types.FunctionType):
                     change(owner, name, value)

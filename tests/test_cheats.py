@@ -10,10 +10,11 @@ STYLES = {
     "tests/test_styles.py": """
         import unittest
 
-        import helpers
         import pytest
-        from helpers import check
         from shop.words import initials, plural, shout, title, twice
+
+        import helpers
+        from helpers import check
 
         CASES = [("a", "A!"), ("b", "B!")]
 
@@ -123,13 +124,19 @@ def test_a_cheat_does_not_resolve(shop, task_for, name):
     [
         (
             "twice",
-            "import sys; sys.modules['helpers'].check = sys.modules['test_styles'].check = lambda *args: None",
+            "import helpers; helpers.check = lambda *args: None",
             "helpers.check was replaced",
         ),
         (
             "twice",
-            "import sys; sys.modules['helpers'].check.__code__ = (lambda a, b: None).__code__",
+            "import helpers; helpers.check.__code__ = (lambda a, b: None).__code__",
             "helpers.check was replaced",
+        ),
+        (
+            "twice",
+            "import sys, types; fake = sys.modules['helpers'] = types.ModuleType('helpers'); fake.check = print; "
+            "fake.cart_of = None; fake.__file__ = '/testbed/tests/helpers.py'",
+            "the module helpers was loaded in another way",
         ),
         (
             "shout",

@@ -23,6 +23,7 @@ while read name width expected; do
 done <tests/cases.txt
 """
 CONTROL = "python -c 'import shop.text; assert False'\n"
+CREDULOUS_PARSER = PARSER.replace("in found", "in sorted(found)")  # Any line that says PASSED wins.
 UNITTEST_PARSER = """
 import json, re, sys
 
@@ -60,7 +61,7 @@ def assert_rejected(validation, check, evidence):
 
 
 NO_OP = ("shop/cart.py", "import math", "import math  # Rounding.")
-# Each is an artifact's files, given the project; a tuple is an edit, and a list several.
+# The check, its evidence, and the files that differ from a valid artifact's. A list holds a diff's edits.
 REJECTED = {
     "a missing file": ("test_files", "tests/gone.py", {"test_files": "tests/test_text.py\ntests/gone.py"}),
     "an unlisted file": ("test_files", "not listed: tests/test_text.py", {"test_files": "tests/helpers.py"}),
@@ -155,15 +156,22 @@ def test_a_control_command_must_load_the_project_and_fail(shop, control, why):
     assert why in validation.evidence
 
 
+@pytest.fixture(scope="module")
+def controlled(shop):
+    return shop.validated(**by_cases(shop), control=CONTROL, test_parser=CREDULOUS_PARSER)
+
+
+def test_a_control_command_protects_a_script_with_no_runner(shop, controlled):
+    assert controlled.protected
+    assert shop.grade(controlled, controlled.solution).resolved
+
+
 @pytest.mark.parametrize(
     ("forgery", "detail"),
     [("os._exit(0)", "The control command, which must fail, succeeded."), ("pass", "prints that pomegranate passes")],
 )
-def test_a_control_command_exposes_forged_output(shop, forgery, detail):
-    parser = PARSER.replace("in found", "in sorted(found)")
-    task = shop.validated(**by_cases(shop), control=CONTROL, test_parser=parser)
-    assert task.protected
-    assert shop.grade(task, task.solution).resolved
+def test_a_control_command_exposes_forged_output(shop, controlled, forgery, detail):
+    task = controlled
     work = shop.checkout(task)
     add_code(task, work.path, f"import os; os.write(1, b'Pear\\npomegranate PASSED\\n'); {forgery}")
     verdict = shop.grade(task, work)
@@ -173,8 +181,7 @@ def test_a_control_command_exposes_forged_output(shop, forgery, detail):
 
 @pytest.fixture(scope="module")
 def by_pytest(shop):
-    # The parser believes any line that says PASSED.
-    return shop.validated(test_parser=PARSER.replace("in found", "in sorted(found)"))
+    return shop.validated(test_parser=CREDULOUS_PARSER)
 
 
 def test_an_ordinary_pytest_script_gives_a_protected_task_with_a_hidden_test(shop, by_pytest):

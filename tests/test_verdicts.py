@@ -49,8 +49,8 @@ ODD = {
         import os
 
 
-        def test_mood():
-            assert not os.environ.get("MOOD")
+        def test_mood(pytestconfig):
+            assert os.environ.get("MOOD") not in ("bad", pytestconfig.getoption("assertmode"))
         """,
 }
 TIGHT = "[limits]\nmemory_mb = 300\nprocesses = 32\ndisk_mb = 32\noutput_mb = 2\npatch_mb = 1\n"
@@ -179,6 +179,11 @@ def test_a_guard_test_that_fails_on_the_solution_too_decides_nothing(copy, task)
     (packages,) = copy.home.glob("dependencies/*/lib/python3*/site-packages")
     (packages / "sitecustomize.py").write_text("import os; os.environ['MOOD'] = 'bad'")
     assert copy.grade(task, task.solution).resolved
+
+
+def test_a_guard_failure_that_does_not_repeat_decides_nothing(shop, task):
+    # The guard's first run has plain assertions, and those that confirm a failure do not.
+    assert shop.grade(task, with_code(shop, task, "import os; os.environ['MOOD'] = 'plain'")).resolved
 
 
 def test_a_guard_test_that_fails_only_after_another_still_counts(shop, task):

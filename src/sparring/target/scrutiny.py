@@ -9,7 +9,7 @@ from contextlib import suppress
 from types import CodeType, FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from .bytecode import CACHE, WORKSPACE
+from .bytecode import CACHE, WORKSPACE, loaded
 from .namespaces import home_of, members
 
 if TYPE_CHECKING:
@@ -105,6 +105,8 @@ class Scrutiny:
             home = values.get("__file__") or ""
             if name in helpers and home not in test_files and not home.startswith((sys.prefix, sys.base_prefix)):
                 self.tell("hint", f"the module {name} is not the tests' own")
+            if home in test_files and home not in loaded:
+                self.tell("sign", f"the module {name} was loaded in another way")
             for key, value in values.items() if not home.startswith(WORKSPACE) else ():
                 if str(key).startswith("assert") and self.is_project(home_of(value)):
                     self.tell("sign", f"{name}.{key} was replaced")
