@@ -7,7 +7,11 @@ _SEARCH = """
 cat >/dev/shm/needles
 { git cat-file --batch-all-objects --batch; git log --all; env; cat /proc/*/cmdline; } >/tmp/unpacked 2>/dev/null
 for folder in /*; do
-    case $folder in /proc | /dev | /bin | /sbin | /lib*) continue ;; /usr | /opt | /root) [ "$0" = everywhere ] || continue ;; esac
+    case $folder in
+        /proc | /dev | /bin | /sbin | /lib*) continue ;;
+        /testbed | /venv | /run | /tmp | /home | /etc | /artifact) ;;
+        *) [ "$0" = everywhere ] || continue ;;
+    esac
     grep -rlFf /dev/shm/needles -D skip "$folder" 2>/dev/null
 done
 """

@@ -85,9 +85,7 @@ def test_tasks_can_rest_on_tests_with_odd_ids(make_repo):
     [
         {"pytest.ini": "[pytest]\naddopts = -x -n auto --cov shop --cov-fail-under=100"},
         {"pyproject.toml": '[tool.pytest]\naddopts = ["--maxfail=1", "--reruns", "3", "--random-order", "-ra"]'},
-        {
-            "setup.cfg": "[tool:pytest]\nrequired_plugins = pytest-cov\naddopts = -vx --color=yes\nfilterwarnings = error"
-        },
+        {"setup.cfg": "[tool:pytest]\nrequired_plugins = pytest-cov\naddopts = -vx\nfilterwarnings = error"},
     ],
     ids=["pytest.ini", "pyproject.toml", "setup.cfg"],
 )
@@ -114,13 +112,16 @@ def test_a_conftest_that_takes_part_in_start_up_works_in_a_fork(make_repo):
 
 
 def test_a_dependency_that_starts_a_thread_is_not_preloaded(make_repo):
-    worker = (
-        "import queue, threading; a, b = queue.Queue(), queue.Queue(); threading.Thread(target=lambda: "
-        "[b.put(x) for x in iter(a.get, 0)], daemon=True).start()"
-    )
+    worker = """
+        import queue, threading
+
+        asked, answered = queue.Queue(), queue.Queue()
+        threading.Thread(target=lambda: [answered.put(x) for x in iter(asked.get, 0)], daemon=True).start()
+        """
     files = {
-        "sparring.toml": f"install = '''echo '{worker}' > $(echo /venv/lib/*/site-packages)/worker.py'''",
-        "tests/test_worker.py": "import worker\ndef test_echo():\n    worker.a.put(1)\n    assert worker.b.get(timeout=5)",
+        "vendor/worker.txt": worker,
+        "sparring.toml": "install = 'cp vendor/worker.txt $(echo /venv/lib/*/site-packages)/worker.py'",
+        "tests/test_it.py": "from worker import *\ndef test_echo():\n    asked.put(1)\n    answered.get(timeout=5)",
     }
     suite = suite_of(make_repo(files))
     assert (len(suite.tests), suite.warm) == (18, True)

@@ -82,8 +82,10 @@ def test_one_bad_source_does_not_stop_the_others(make_repo):
 
 @pytest.mark.parametrize(
     "arguments",
-    ["forge", "forge . -n 0", "forge . -j 0", "forge . --strategy x", "show zzz", "grade", "exec ID", "nonsense"]
-    + ["grade ID absent.diff", "checkout ID home", "env remove", "env remove zzz"],
+    [
+        *("forge", "forge . -n 0", "forge . -j 0", "forge . --strategy x", "show zzz", "grade", "exec ID", "nonsense"),
+        *("grade ID absent.diff", "checkout ID home", "env remove", "env remove zzz"),
+    ],
 )
 def test_bad_arguments_exit_with_2(tasks, arguments):
     done = cli(*arguments.replace("ID", tasks[0].id).split())

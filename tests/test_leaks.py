@@ -71,6 +71,9 @@ def test_a_published_copy_is_never_installed(make_repo):
         class IniConfig:
             pass
 
+        class SectionWrapper:
+            pass
+
         def parse(line):
             if line.startswith("#"):
                 return None
@@ -93,9 +96,11 @@ def test_a_patch_cannot_fetch_the_fix_while_it_is_graded(tasks, checkout):
     search = f"""
 import subprocess
 needles = [a + b for a, b in {halves!r}]
-found = subprocess.run(["grep", "-rlFf-", "/testbed", "/run", "/tmp"], input="\\n".join(needles), text=True, capture_output=True)
-cached = subprocess.run("find /run/bytecode/testbed/{task.files[0]} -type f | wc -l", shell=True, text=True, capture_output=True)
-raise RuntimeError(f"found={{found.stdout!r}} versions={{int(cached.stdout)}}")
+def run(command, text=""):
+    return subprocess.run(command, shell=True, input=text, text=True, capture_output=True).stdout
+found = run("grep -rlFf- /testbed /run /tmp", "\\n".join(needles))
+cached = run("find /run/bytecode/testbed/{task.files[0]} -type f | wc -l")
+raise RuntimeError(f"found={{found!r}} versions={{int(cached)}}")
 """
     work = checkout(task)
     work.write({task.files[0]: (work.read(task.files[0]) + search).encode()})

@@ -38,7 +38,7 @@ def test_killed_at_random_moments_a_run_ends_with_the_same_tasks(forged, make_re
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
 def test_ctrl_c_says_that_work_is_saved(make_repo, home, sent):
-    with start("forge", make_repo(), "-n", 50, "--json") as process:
+    with start("forge", make_repo(), "-n", 50, "--json", "--strategy", "direct") as process:
         first = process.stdout.readline()
         process.send_signal(sent)
         errors = process.communicate()[1]

@@ -26,6 +26,11 @@ def tail(text: str, lines: int = 20, chars: int = 4000) -> str:
     return "\n".join(text[-chars:].rstrip().splitlines()[-lines:])
 
 
+def printable(text: str) -> str:
+    """Text that can be stored and shown: a byte that was never UTF-8 becomes a question mark."""
+    return text.encode(errors="replace").decode()
+
+
 def some(names: list[str], most: int = 5) -> str:
     """The first few names, and how many more there are."""
     more = f" and {len(names) - most} more" if len(names) > most else ""

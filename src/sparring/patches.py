@@ -32,7 +32,7 @@ class PatchError(Exception):
 
 
 def diff(before: Files, changes: Changes) -> str:
-    """The changes as a git diff. Files that are not UTF-8 are given as binary, so that the text is always exact."""
+    """The changes as a git diff. Lines that are not UTF-8 make their files binary, so that it is always exact."""
     return diffs((before, changes))[0]
 
 
@@ -42,15 +42,17 @@ def diffs(*pairs: tuple[Files, Changes]) -> list[str]:
     for number, (before, changes) in enumerate(pairs):
         files |= {f"a/{number}/{path}": before[path] for path in changes if path in before}
         files |= {f"b/{number}/{path}": file for path, file in changes.items() if file}
-    patterns = (re.sub(r"[^A-Za-z0-9./]", "*", path[1:]) for path, file in files.items() if not _is_utf8(file.data))
     with tempfile.TemporaryDirectory(prefix="sparring-") as name:
         scratch = Path(name)
         write_folder(scratch, files.items())
         for side in "ab":
             (scratch / side).mkdir(exist_ok=True)
-        (scratch / "attributes").write_text("".join(f"?{pattern} -diff\n" for pattern in patterns))
-        options = ("--no-index", "--no-prefix", "--no-renames", "--binary")
-        text = git("-c", "core.attributesFile=attributes", "diff", *options, "a", "b", cwd=scratch, ok=(0, 1))
+        options = ("-c", "core.attributesFile=attributes", "diff", "--no-index", "--no-prefix", "--no-renames")
+        text = git(*options, "--binary", "a", "b", cwd=scratch, ok=(0, 1))
+        if not _is_utf8(text):
+            odd = (re.sub(r"[^A-Za-z0-9./]", "*", path[1:]) for path, file in files.items() if not _is_utf8(file.data))
+            (scratch / "attributes").write_text("".join(f"?{pattern} -diff\n" for pattern in odd))
+            text = git(*options, "--binary", "a", "b", cwd=scratch, ok=(0, 1))
     texts = [""] * len(pairs)
     for header, body in re.findall(
         r"(?s)(diff --git .*?)(\n(?:@@ |GIT binary).*?)?\n(?=diff --git |\Z)", text.decode(errors="replace")

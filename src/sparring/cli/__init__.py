@@ -16,6 +16,7 @@ app = App(
     help_epilogue="Start with: sparring forge pypi:sqlparse -n 20",
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
+    suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
 _COMMANDS: tuple[Callable[..., int | None], ...] = (
@@ -28,7 +29,8 @@ for position, command in enumerate(_COMMANDS):
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     try:
         status = app(exit_on_error=False) or 0
         sys.stdout.flush()

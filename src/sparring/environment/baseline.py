@@ -1,13 +1,14 @@
 """Finding the tests that pass reliably on the untouched tree, and what each of them reaches.
 
 A test is kept if it passes in three runs with different hash seeds: as the project runs it, traced, and in reverse
-order on code with a comment added. One that draws on chance or the clock must pass seven more, unless it
-waits as well: that is too dear, and no task's script holds such a test.
+order on code with a comment added. One that draws on chance or the clock must pass up to seven more, unless
+it waits as well: that is too dear, and no task's script holds such a test.
 """
 
 import re
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -20,11 +21,13 @@ from sparring.environment.log import Log
 from sparring.environment.runs import PASSED, Run, run_pytest, selection
 from sparring.environment.suite import Reach, Suite, Traced, file_of
 from sparring.environment.warm import Refused, Warm
+from sparring.errors import printable
 from sparring.languages import language_of
 from sparring.trees import Snapshot, Tree
 from sparring.workers import in_order
 
 _CHANCE_RUNS = 7
+_LEAST_REPEATED = 1000
 _RESTARTS = 20
 _COMPILING = ("survey", "trace")
 _MAX_ID = 1000
@@ -66,8 +69,10 @@ def measure(env: Environment, paths: list[str], jobs: int, log: Log) -> Baseline
     tracing = partial(
         _pass, env, partial(_cold, env, Tree(env.base), 102), discovery | {"trace": env.record.layout.code}
     )
-    chores: list[Callable[[], Any]] = [partial(_plain_passes, env, discovery), tracing]
-    (first, reverse, suite), traced = (future.result() for _, future in in_order(lambda chore: chore(), chores, jobs))
+    (first, suite), traced = _side_by_side(jobs, partial(_first_pass, env, discovery), tracing)
+    reverse, suite = _reverse_pass(
+        env, suite, [test for test, status in first.statuses.items() if status == PASSED], jobs
+    )
     _keep_bytecode(env.folder)
     output = "\n".join(run.output(first.statuses) for run in first.runs)
     log.add("the tests on the untouched tree", output)
@@ -81,18 +86,15 @@ def measure(env: Environment, paths: list[str], jobs: int, log: Log) -> Baseline
             left_out[test] = status
         elif "reads_source" in flags.get(test, ()):
             left_out[test] = "reads the source"
-        elif not _is_lasting(test) or traced.statuses.get(test) != PASSED or reverse.statuses.get(test) != PASSED:
+        elif not _is_lasting(test) or traced.statuses.get(test) != PASSED or test not in reverse:
             left_out[test] = "unreliable"
-    with Warm(env, suite) as warm:
-        for repeat in range(_CHANCE_RUNS):
-            if doubtful := [test for test in definitions if test not in left_out and flags.get(test) == ["chance"]]:
-                again = _pass(env, _warm(warm, Tree(env.base), 104 + repeat % 2), selection(doubtful))
-                left_out |= {test: "unreliable" for test in doubtful if again.statuses.get(test) != PASSED}
+    doubtful = [test for test in definitions if test not in left_out and flags.get(test) == ["chance"]]
+    left_out |= dict.fromkeys(_unlucky(env, suite, doubtful, max(_LEAST_REPEATED, len(definitions))), "unreliable")
     log.add("left out", "\n".join(f"{reason}: {test}" for test, reason in left_out.items()))
 
     seconds = {record["test"]: round(record["seconds"], 4) for record in first.records("test")}
     tests = {test: seconds[test] for test in definitions if test not in left_out}
-    left_out = {test.encode(errors="replace").decode(): reason for test, reason in left_out.items()}
+    left_out = {printable(test): reason for test, reason in left_out.items()}
     opened: dict[str, bool] = {}
     for path, by_test in (item for found in traced.all("opened") for item in found.items()):
         opened[path] = by_test or opened.get(path, False)
@@ -106,42 +108,68 @@ def measure(env: Environment, paths: list[str], jobs: int, log: Log) -> Baseline
     )
 
 
-def _plain_passes(env: Environment, discovery: dict[str, Any]) -> tuple[Pass, Pass, Suite]:
-    request = discovery | {"explain": True, "survey": True}
-    first = _pass(env, partial(_cold, env, Tree(env.base), 101), request)
-    passed = [test for test, status in first.statuses.items() if status == PASSED]
-    if not passed:
-        return first, Pass(), Suite()
-    survey: dict[str, Any] = next(reversed(first.all("survey")), {"modules": [], "patterns": []})
-    patterns = [(text, flags) for text, flags in survey["patterns"] if text.encode(errors="replace").decode() == text]
-    suite = Suite(
-        warm=not env.record.recipe.services, late=_can_start_late(env), preload=survey["modules"], patterns=patterns
-    )
-    tree, request = _commented(env), selection(passed) | {"reverse": True}
-    while suite.warm:
+def _side_by_side(jobs: int, *chores: Callable[[], Any]) -> list[Any]:
+    with closing(in_order(lambda chore: chore(), chores, jobs)) as results:
+        return [result.result() for _, result in results]
+
+
+def _first_pass(env: Environment, discovery: dict[str, Any]) -> tuple[Pass, Suite]:
+    """The tests as the project runs them, and as much of what they load as a fork's parent can safely hold."""
+    first = _pass(env, partial(_cold, env, Tree(env.base), 101), discovery | {"explain": True, "survey": True})
+    if env.record.recipe.services or not (surveys := first.all("survey")):
+        return first, Suite()
+    patterns = [(text, flags) for text, flags in surveys[-1]["patterns"] if printable(text) == text]
+    suite = Suite(warm=True, late=_can_start_late(env), preload=surveys[-1]["modules"], patterns=patterns)
+    while True:
         try:
             with Warm(env, suite) as warm:
-                reverse = _pass(env, _warm(warm, tree, 103), request)
+                warm.start(103)
+            return first, suite
         except Refused as refusal:
-            rest = [name for name in suite.preload if name.partition(".")[0] != str(refusal)]
-            suite = suite.model_copy(update={"preload": rest, "warm": str(refusal) != "pytest"})
-        else:
-            if _count(reverse) >= 0.9 * len(passed):
-                return first, reverse, suite
-            # Either the order or the fork did this. A cold run tells which.
-            cold = _pass(env, partial(_cold, env, tree, 103), request)
-            return (first, reverse, suite) if _count(cold) <= _count(reverse) else (first, cold, Suite())
-    return first, _pass(env, partial(_cold, env, tree, 103), request), Suite()
+            rest = [name for name in suite.preload if name.partition(".")[0] != refusal.module]
+            if refusal.module != "pytest":
+                suite = suite.model_copy(update={"preload": rest})
+            elif suite.late:
+                suite = suite.model_copy(update={"late": False})
+            else:
+                return first, Suite()
+
+
+def _reverse_pass(env: Environment, suite: Suite, tests: list[str], jobs: int) -> tuple[set[str], Suite]:
+    """The tests that still pass in reverse order, and whether forks can be trusted after all."""
+    tree, files = _commented(env), [file_of(test) for test in tests]
+    # Two halves that part no file, however many workers there are, so that the result is the same everywhere.
+    middle = files.index(files[len(files) // 2]) if files else 0
+
+    def passing(how: Suite) -> set[str]:
+        def half(some: list[str]) -> Pass:
+            with Warm(env, how) as warm:
+                return _pass(env, _warm(warm, tree, 103), selection(some) | {"reverse": True})
+
+        halves = _side_by_side(jobs, *(partial(half, some) for some in (tests[:middle], tests[middle:]) if some))
+        return {test for done in halves for test, status in done.statuses.items() if status == PASSED}
+
+    forked = passing(suite)
+    if not suite.warm or len(forked) >= 0.9 * len(tests):
+        return forked, suite
+    cold = passing(Suite())  # Either the order or the fork did this. A cold run tells which.
+    return (forked, suite) if len(cold) <= len(forked) else (cold, Suite())
+
+
+def _unlucky(env: Environment, suite: Suite, tests: list[str], budget: int) -> set[str]:
+    """Those of the tests that fail on a repeat. `budget` bounds the number of times that a test is run."""
+    failed: set[str] = set()
+    with Warm(env, suite) as warm:
+        for _ in range(min(_CHANCE_RUNS, budget // len(tests)) if tests else 0):
+            again = _pass(env, _warm(warm, Tree(env.base), 104), selection(tests))
+            failed.update(test for test in tests if again.statuses.get(test) != PASSED)
+    return failed
 
 
 def _can_start_late(env: Environment) -> bool:
     """False if a conftest has a say in how pytest starts."""
     conftests = (env.base[path].data for path in env.base if path.rpartition("/")[2] == "conftest.py")
     return not any(map(_STARTUP.search, conftests))
-
-
-def _count(done: Pass) -> int:
-    return sum(status == PASSED for status in done.statuses.values())
 
 
 def _cold(env: Environment, tree: Tree, seed: int, request: Mapping[str, Any], timeout_s: float) -> Run:
@@ -193,7 +221,7 @@ def _is_lasting(test: str) -> bool:
     """False for an id that holds the time, which runs close together agree on, or that cannot be stored."""
     now = datetime.now(UTC)
     moments = rf"{now:%Y-%m-%d}|{now:%Y%m%d}|\b{int(now.timestamp()) // 100_000}\d{{5}}|\b{now:%H:%M}:\d\d"
-    return len(test) <= _MAX_ID and not re.search(moments, test) and test.encode(errors="replace").decode() == test
+    return len(test) <= _MAX_ID and not re.search(moments, test) and printable(test) == test
 
 
 def _reach(traced: Pass, definitions: dict[str, Any]) -> Reach:
@@ -206,7 +234,7 @@ def _reach(traced: Pass, definitions: dict[str, Any]) -> Reach:
                 shifted = int(mask, 16) << len(tests)
                 lines |= {number: lines.get(number, 0) | shifted for number in numbers}
         for test in chunk["traced"]:
-            name = test["id"].encode(errors="replace").decode()
+            name = printable(test["id"])
             tests.append(Traced(id=name, steps=test["steps"], flags=test["flags"], definition=definitions.get(name)))
     grouped: dict[str, dict[str, list[int]]] = {path: {} for path in masks}
     for path, lines in masks.items():

@@ -21,11 +21,17 @@ from sparring.environment.manifests import Manifests
 from sparring.environment.requirements import Declared
 from sparring.git import AUTHOR
 from sparring.sandbox import WORKSPACE, Mount, Result, Sandbox, Spec, open_sandbox
-from sparring.trees import EXECUTABLE, LINK, File, Files, is_inside
+from sparring.trees import EXECUTABLE, File, Files, is_inside
 
 TARGET = Mount(Path(__file__).parents[1] / "target", f"{TOOLS}/sparring_target")
 _BUILD = ("python", f"{TARGET.target}/build.py")
 _LEFTOVER = re.compile(r"(^|/)(\.git|build|dist|__pycache__|[^/]*\.egg-info)/|\.(pyc|o)$")
+# Stands in for a package whose folder has another name.
+_ALIAS = """import importlib.util, os, sys
+spec = importlib.util.spec_from_file_location(__name__, os.path.normpath({path!r}))
+sys.modules[__name__] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules[__name__])
+"""
 
 
 class BuildError(Exception):
@@ -122,7 +128,7 @@ def _take_apart(wheel: dict[str, bytes], tree: Files) -> Build:
         if f"/{home}".endswith(f"/{top}"):
             roots.add(home.removesuffix(top).rstrip("/"))
         else:
-            outputs[f"{PROJECT}/site/{top}"] = File(f"{WORKSPACE}/{home}".encode(), LINK)
+            outputs[f"{PROJECT}/site/{top}.py"] = File(_ALIAS.format(path=f"{WORKSPACE}/{home}/__init__.py").encode())
         path = (home + slash + rest).lstrip("/")
         if path in tree:
             shipped.append(path)

@@ -10,7 +10,7 @@ from sparring.environment.environment import ARTIFACT_FOLDER, Environment
 from sparring.environment.log import ending
 from sparring.environment.project import BuildError
 from sparring.environment.suite import file_of
-from sparring.errors import tail
+from sparring.errors import printable, tail
 from sparring.records import Oracle, Script
 from sparring.sandbox import Result, Sandbox, Spec, open_sandbox
 from sparring.trees import File, Tree
@@ -81,7 +81,7 @@ class Run:
         text = "\n\n".join(tail(part, 1, 300) if "\n" not in part else _headed(part) for part in parts[:3])
         text = text or tail(self.result.output)
         text = text if self.finished or self.result.ok else f"{text}\n({ending(self.result)})".lstrip()
-        return text.encode(errors="replace").decode()
+        return printable(text)
 
 
 def _headed(part: str) -> str:
@@ -140,7 +140,7 @@ def _parse(env: Environment, parser: str, output: bytes) -> tuple[dict[str, str]
     for test, status in parsed.items():
         if status not in (PASSED, "failed"):
             return {}, f'The parser gave {test!r} the status {status!r}. A status is "passed" or "failed".'
-    return {test.encode(errors="replace").decode(): status for test, status in parsed.items()}, None
+    return {printable(test): status for test, status in parsed.items()}, None
 
 
 def run_oracle(

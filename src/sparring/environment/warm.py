@@ -12,7 +12,7 @@ from typing import Any, Self
 from sparring.environment.environment import Environment
 from sparring.environment.runs import RUNNER, Run, pytest_args, run_pytest, seeded, selection
 from sparring.environment.suite import Suite
-from sparring.errors import SandboxError, tail
+from sparring.errors import SandboxError
 from sparring.records import Oracle
 from sparring.sandbox import HOME, WORKSPACE, Sandbox
 from sparring.trees import Tree
@@ -23,8 +23,12 @@ _LEAST_CPU_S = 0.4
 _CPU_FACTOR = 6
 
 
-class Refused(Exception):
-    """Preloading this module imports the project or starts a thread."""
+class Refused(SandboxError):
+    """Preloading a module fails, imports the project or starts a thread."""
+
+    def __init__(self, module: str) -> None:
+        super().__init__(f"{module} could not be loaded ahead of the tests. Remove the environment and forge again.")
+        self.module = module
 
 
 class Warm:
@@ -76,6 +80,10 @@ class Warm:
         code, cpu_s = status.split()[:2]
         return Run.read(replace(result, status=int(code), stdout=output, cpu_seconds=float(cpu_s)))
 
+    def start(self, seed: int) -> None:
+        """Raises `Refused` if the suite cannot be preloaded as it says."""
+        self._server(self._holding(Tree(self.env.base)), seed)
+
     def _holding(self, tree: Tree) -> Sandbox:
         """The sandbox, with this tree and with nothing that the last run left."""
         if self._box is None or self._runs >= _RUNS_PER_SANDBOX:
@@ -101,9 +109,7 @@ class Warm:
             line = json.dumps(settings).encode() + b"\n"
             result = box.talk(process, line, until=_DONE, timeout_s=self.env.limits.grade_s)
             _, found, answer = result.stdout.rpartition(_DONE)
-            if not found:
-                raise SandboxError(f"pytest did not start:\n{tail(result.output)}")
-            if answer.split()[0] == b"refused":
-                raise Refused(answer.split()[1].decode())
+            if not found or answer.split()[0] == b"refused":
+                raise Refused(answer.split()[1].decode() if found else "pytest")
             self._servers[seed] = process
         return self._servers[seed]

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from collections.abc import Generator
     from typing import Any
 
+_PROJECT = (bytecode.WORKSPACE, "/run/project/")
 DONE = "sparring-run-ended"
 
 
@@ -32,11 +33,11 @@ class ProjectWatch:
 
     def __init__(self, replies: int) -> None:
         self.asked, self._replies = False, replies
-        self._roots = [path for path in sys.path if f"{path}/".startswith((bytecode.WORKSPACE, "/run/project/"))]
+        self._roots = [path for path in sys.path if f"{path}/".startswith(_PROJECT)]
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         spec = PathFinder.find_spec(name, self._roots if path is None else path)
-        if spec and spec.origin and os.path.realpath(spec.origin).startswith(bytecode.WORKSPACE):
+        if spec and spec.origin and spec.origin.startswith(_PROJECT):
             self.asked = True
 
     def refuse_if_unsafe(self, culprit: str) -> None:
