@@ -23,6 +23,7 @@ from sparring.environment.suite import Reach, Suite, Traced, file_of
 from sparring.environment.warm import Refused, Warm
 from sparring.errors import printable
 from sparring.languages import language_of
+from sparring.progress import Progress
 from sparring.trees import Snapshot, Tree
 from sparring.workers import in_order
 
@@ -64,12 +65,14 @@ class Baseline:
     output: str
 
 
-def measure(env: Environment, paths: list[str], jobs: int, log: Log) -> Baseline:
+def measure(env: Environment, paths: list[str], jobs: int, log: Log, progress: Progress) -> Baseline:
+    progress.step("running the tests on the untouched tree, and tracing them")
     discovery = {"tests": None, "paths": paths}
     tracing = partial(
         _pass, env, partial(_cold, env, Tree(env.base), 102), discovery | {"trace": env.record.layout.code}
     )
     (first, suite), traced = _side_by_side(jobs, partial(_first_pass, env, discovery), tracing)
+    progress.step(f"running {len(first.statuses)} tests again, in reverse order")
     reverse, suite = _reverse_pass(
         env, suite, [test for test, status in first.statuses.items() if status == PASSED], jobs
     )

@@ -110,10 +110,9 @@ def survey(env: Environment, jobs: int, progress: Progress) -> EnvironmentRecord
         args.append("--hypothesis-seed=0")
     found = record.layout.model_copy(update={"inline_tests": "--doctest-modules" in args})
     env.record = record = record.model_copy(update={"pytest_args": args, "layout": found})
-    progress.step("running the tests on the untouched tree")
     with ThreadPoolExecutor(1) as pool:
         search = pool.submit(_copies, env)
-        measured = baseline.measure(env, paths, jobs, log)
+        measured = baseline.measure(env, paths, jobs, log, progress)
     opened = measured.opened | {
         p.removeprefix(f"{WORKSPACE}/"): True for p in measured.loaded if p.startswith(WORKSPACE)
     }
