@@ -104,7 +104,7 @@ def check(env: Environment, artifact: Artifact, trial: Trial) -> Checked:
     start = buggy.updated(weakening)
     _weakening(roles, buggy, start, trial, failing)
     inverse_mutation(buggy, trial, failing)
-    unfit = _stable(base, buggy, trial, passing, failing)
+    unfit = stable(base, buggy, trial, passing, failing)
     unfit |= {test for test, why in env.suite.left_out.items() if why in _UNFIT and test not in failing}
     unaffected = [test for test in passing if test not in unfit and test not in failing]
 
@@ -197,7 +197,7 @@ def inverse_mutation(buggy: Tree, trial: Trial, failing: list[str]) -> None:
             raise Rejection("inverse_mutation", f"Restoring {path} alone turns no failing test green.")
 
 
-def _stable(base: Tree, buggy: Tree, trial: Trial, passing: list[str], failing: list[str]) -> set[str]:
+def stable(base: Tree, buggy: Tree, trial: Trial, passing: list[str], failing: list[str]) -> set[str]:
     """Returns the other tests that turn out to be flaky, by the parser or by the runner's report."""
     flaky: set[str] = set()
     for number in range(1, 1 + (FOREIGN_REPEATS if trial.oracle.script else OWN_REPEATS)):
