@@ -5,6 +5,7 @@ from itertools import count
 import pytest
 from hypothesis import settings
 from repos import SHOP, Repo
+from scripted import KEY, Server
 
 import sparring
 
@@ -57,3 +58,13 @@ def make_repo(tmp_path, installed):
 def checkout(tmp_path):
     numbers = count()
     return lambda task: Repo(sparring.checkout(task, tmp_path / f"work{next(numbers)}"))
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A scripted model's server, which the environment points to."""
+    with Server() as running:
+        monkeypatch.setenv("OPENAI_BASE_URL", running.url)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        yield running

@@ -3,9 +3,19 @@
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 
 from sparring.errors import InputError
 
@@ -72,6 +82,54 @@ class Recipe(Section):
     services: dict[str, Service] = {}
 
 
+class Endpoint(Section):
+    """How a model is reached and what it charges. None of this changes what it answers."""
+
+    base_url: str | None = None
+    api_key_env: str | None = None
+    """The variable that holds the key. The key itself is never a setting."""
+    requests: PositiveInt = 64
+    retries: NonNegativeInt = 6
+    timeout_s: PositiveFloat = 600
+    token_ids: bool = True
+    input_price: NonNegativeFloat = 0
+    """For a million tokens, as are the other prices."""
+    cached_price: NonNegativeFloat | None = None
+    output_price: NonNegativeFloat = 0
+
+
+class Player(Endpoint):
+    """The model that plays a role, its sampling, and its budget for one episode."""
+
+    name: str | None = None
+    tool_format: Literal["native", "text"] = "native"
+    temperature: NonNegativeFloat = 1
+    top_p: float = Field(1, gt=0, le=1)
+    reply_tokens: PositiveInt = 16384
+    extra_body: dict[str, JsonValue] = {}
+    max_turns: PositiveInt = 128
+    max_tokens: PositiveInt = 200_000
+    """Generated tokens."""
+    max_seconds: PositiveFloat = 3600
+    max_cost: PositiveFloat | None = None
+    command_s: PositiveFloat = 120
+    output_chars: int = Field(16_000, ge=100)
+
+
+class Rules(Section):
+    """The rules of self-play."""
+
+    reward: Literal["solve_rate", "consistency", "dense"] = "solve_rate"
+    alpha: float = Field(0.8, ge=0, le=1)
+    duplicate_reward: float | None = Field(None, allow_inf_nan=False)
+    revisions: NonNegativeInt = 0
+    second_order: NonNegativeInt = 2
+    frontier: NonNegativeInt = 0
+    episodes: PositiveInt = 16
+    max_run_cost: PositiveFloat | None = None
+    prompts: Path | None = None
+
+
 class Config(Recipe):
     """The user's whole configuration. Only `Recipe`'s keys may also come from a source's own file."""
 
@@ -79,6 +137,10 @@ class Config(Recipe):
     thresholds: Thresholds = Thresholds()
     mounts: list[Path] = []
     sources: dict[str, Recipe] = {}
+    model: Player = Player()
+    injector: Player = Player()
+    solver: Player = Player()
+    play: Rules = Rules()
 
     @classmethod
     def load(cls, path: Path | None = None) -> Self:
@@ -103,6 +165,23 @@ class Config(Recipe):
             problems = "; ".join(_problem(e["loc"], e["type"], e["msg"]) for e in error.errors())
             raise InputError(f"{where}: {problems}. docs/configuration.md lists the settings.") from error
 
+    def overridden(self, **tables: dict[str, Any]) -> Self:
+        """With a command's options laid over these tables. `None` stands for an option that was not given."""
+        settings = self.model_dump(exclude_unset=True)
+        for name, options in tables.items():
+            settings[name] = settings.get(name, {}) | {k: v for k, v in options.items() if v is not None}
+        try:
+            return self.model_validate(settings)
+        except ValidationError as error:
+            problems = "; ".join(_problem(e["loc"][-1:], e["type"], e["msg"]) for e in error.errors())
+            raise InputError(f"Bad option: {problems}.") from error
+
+    def player(self, role: Literal["injector", "solver"]) -> Player:
+        """`[model]`, overridden by the role's own table."""
+        own: Player = getattr(self, role)
+        shared = self.model.model_dump(exclude_unset=True, exclude={"api_key_env"} if own.base_url else None)
+        return Player(**shared | own.model_dump(exclude_unset=True))
+
     def recipe_for(self, source: str, own_file: bytes | None) -> Recipe:
         """The source's own file, overridden by the user's, overridden by the user's `[sources."…"]`."""
         own = self.parse(own_file, f"{FILE_NAME} in {source}") if own_file else Recipe()
@@ -118,8 +197,8 @@ def _problem(location: tuple[int | str, ...], kind: str, message: str) -> str:
         return f'`{key}` should be a version in quotes, such as "3.12"'
     if kind != "extra_forbidden":
         return f"`{key}`: {message[0].lower()}{message[1:]}"
-    tables: dict[str, type[Section]] = {"": Config, "limits.": Limits, "thresholds.": Thresholds}
+    tables: dict[str, type[Section]] = {"": Config, "limits.": Limits, "thresholds.": Thresholds, "play.": Rules}
     known = {name: prefix + name for prefix, table in tables.items() for name in table.model_fields}
-    known |= {name: name for table in (Check, Service) for name in table.model_fields}
+    known |= {name: name for table in (Check, Service, Player) for name in table.model_fields}
     close = difflib.get_close_matches(str(location[-1]).lower(), known, 1)
     return f"`{key}` is not a setting" + (f" (did you mean `{known[close[0]]}`?)" if close else "")

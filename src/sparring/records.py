@@ -139,6 +139,13 @@ class Task(Record):
     changed_lines: int
     reverts: str | None = None
     """The commit whose change the bug undoes."""
+    model: str | None = None
+    """The model that made the bug, if one did."""
+    parent: str | None = None
+    """For a second-order bug, the task at which an attempt failed."""
+    attempts: int = 0
+    solve_rate: float | None = None
+    """Over the graded `attempts` in the store. Both are filled in when tasks are listed or shown."""
 
 
 class Validation(Record):
@@ -181,3 +188,114 @@ class Gap(Record):
     line: int
     function: str
     diff: str
+
+
+type Role = Literal["injector", "solver"]
+type StopReason = Literal[
+    "submitted",
+    "turn_limit",
+    "token_limit",
+    "time_limit",
+    "cost_limit",
+    "context_full",
+    "malformed_calls",
+    "model_error",
+    "sandbox_error",
+]
+
+
+class ToolCall(Record):
+    id: str
+    name: str
+    arguments: str
+    """As the model wrote them, which should be a JSON object."""
+
+
+class Message(Record):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = []
+    tool_call_id: str | None = None
+
+
+class Usage(Record):
+    requests: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    """The part of `prompt_tokens` that the server had seen before."""
+    completion_tokens: int = 0
+    cost: float = 0
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(**{name: value + getattr(other, name) for name, value in self})
+
+
+class Segment(Record):
+    """One run of tokens as the sampler saw it. The lists are equally long."""
+
+    ids: list[int]
+    mask: list[int]
+    """1 for a generated token, 0 for the prompt and for tool output."""
+    logprobs: list[float] | None
+    """0 where the mask is. `None` if the server gave none."""
+    policy_version: int | None = None
+    has_prompt: bool = True
+    """Without its prompt's ids, which some servers keep to themselves, a segment cannot be trained on."""
+
+
+class Conversation(Record):
+    stop: StopReason
+    error: str = ""
+    """A fault of the model's server, of a sandbox or of grading. It is never a reward."""
+    turns: int = 0
+    usage: Usage = Usage()
+    seconds: float = 0
+    """Spent generating and in tools. Queues and retries are not the model's doing, and do not count."""
+    messages: list[Message] = []
+    segments: list[Segment] = []
+
+
+class Episode(Conversation):
+    """One role's conversation, what it left behind, and what that earned."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    id: str
+    role: Role
+    group: str
+    """The episodes that answer one question: the attempts at a bug in one round, or a run's injections in a source."""
+    task: str | None = None
+    reward: float | None = None
+    model: str
+    prompt: str
+    """The template's name and a hash of its text."""
+    source: str
+    environment: str
+    round: int | None = None
+
+    strategy: str | None = None
+    seeded_with: str | None = None
+    """The file or commit that the injector was pointed to."""
+    artifact: dict[str, bytes] = {}
+    revisions: int = 0
+    validation: Validation | None = None
+    duplicate_of: str | None = None
+    solve_rate: float | None = None
+
+    patch: str = ""
+    verdict: Verdict | None = None
+    distance: int | None = None
+    """How many lines of code the solver's result is from the solution's."""
+
+    @property
+    def is_judged(self) -> bool:
+        return bool(self.verdict or self.validation)
+
+    def brief(self) -> Episode:
+        """Without the parts that can run to megabytes."""
+        return self.model_copy(update={"messages": [], "segments": [], "artifact": {}, "patch": ""})
+
+
+BULKY = {"messages", "segments", "artifact", "patch"}
+"""The fields that `Episode.brief` empties."""

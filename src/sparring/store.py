@@ -3,6 +3,7 @@
 import json
 import os
 import sqlite3
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from typing import Self
 
 from sparring.errors import InputError, some
 from sparring.locks import locked
-from sparring.records import EnvironmentRecord, Gap, Task, Verdict
+from sparring.records import EnvironmentRecord, Episode, Gap, Task, Verdict
 
 FORMAT = 1
 _SCHEMA = f"""
@@ -41,6 +42,22 @@ CREATE TABLE verdicts (
     key TEXT PRIMARY KEY,
     task TEXT NOT NULL REFERENCES tasks ON DELETE CASCADE,
     record TEXT NOT NULL
+);
+CREATE TABLE episodes (
+    id TEXT PRIMARY KEY,
+    environment TEXT NOT NULL REFERENCES environments ON DELETE CASCADE,
+    task TEXT,
+    model TEXT NOT NULL,
+    resolved INTEGER,
+    brief TEXT NOT NULL,
+    whole BLOB NOT NULL
+);
+CREATE INDEX attempts_by_task ON episodes (task, model, resolved);
+CREATE INDEX episodes_by_environment ON episodes (environment);
+CREATE TABLE diets (
+    round TEXT PRIMARY KEY,
+    environment TEXT NOT NULL REFERENCES environments ON DELETE CASCADE,
+    tasks TEXT NOT NULL
 );
 PRAGMA user_version = {FORMAT};
 COMMIT;
@@ -94,7 +111,7 @@ class Store:
                 self._db.execute("ROLLBACK")
 
     def _full_id(self, table: str, prefix: str) -> str:
-        noun, listing = {"tasks": ("task", "tasks"), "environments": ("environment", "env")}[table]
+        noun, listing = table.removesuffix("s"), "env" if table == "environments" else table
         start = prefix.strip().lower().encode(errors="replace").decode()
         query = f"SELECT id FROM {table} WHERE id >= ?1 AND id < ?1 || 'z' LIMIT 6"
         ids = [found for (found,) in self._db.execute(query, (start,))] if start else []
@@ -173,3 +190,44 @@ class Store:
     def verdict(self, key: str) -> Verdict | None:
         row = self._db.execute("SELECT record FROM verdicts WHERE key = ?", (key,)).fetchone()
         return Verdict.model_validate_json(row[0]) if row else None
+
+    def put_episode(self, episode: Episode) -> None:
+        """An episode is saved when its conversation ends, and again as it is judged and paid."""
+        query = (
+            "INSERT INTO episodes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) "
+            "ON CONFLICT DO UPDATE SET task = ?3, resolved = ?5, brief = ?6, whole = ?7"
+        )
+        resolved = episode.verdict.resolved if episode.verdict else None
+        texts = episode.brief().model_dump_json(), zlib.compress(episode.model_dump_json().encode(), 1)
+        self._db.execute(query, (episode.id, episode.environment, episode.task, episode.model, resolved, *texts))
+
+    def find_episode(self, episode: str) -> Episode | None:
+        row = self._db.execute("SELECT whole FROM episodes WHERE id = ?", (episode,)).fetchone()
+        return Episode.model_validate_json(zlib.decompress(row[0])) if row else None
+
+    def episode(self, prefix: str) -> Episode:
+        found = self.find_episode(self._full_id("episodes", prefix))
+        assert found
+        return found
+
+    def episodes(self, environment: str | None = None) -> Iterator[Episode]:
+        """In brief, oldest first."""
+        where, values = ("WHERE environment = ?", [environment]) if environment else ("", [])
+        rows = self._db.execute(f"SELECT brief FROM episodes {where} ORDER BY rowid", values)
+        return (Episode.model_validate_json(text) for (text,) in rows)
+
+    def solve_counts(self, model: str | None = None) -> dict[str, tuple[int, int]]:
+        """For each task that has graded attempts, how many resolved it and how many there are."""
+        query = (
+            "SELECT task, sum(resolved), count(*) FROM episodes "
+            "WHERE resolved IS NOT NULL AND (?1 IS NULL OR model = ?1) GROUP BY task"
+        )
+        return {task: (solved, attempts) for task, solved, attempts in self._db.execute(query, (model,))}
+
+    def add_diet(self, round: str, environment: str, tasks: list[str]) -> None:
+        self._db.execute("INSERT OR REPLACE INTO diets VALUES (?, ?, ?)", (round, environment, json.dumps(tasks)))
+
+    def diet(self, round: str) -> list[str] | None:
+        """The stored tasks that were chosen for a round, so that a run that goes on does not choose others."""
+        row = self._db.execute("SELECT tasks FROM diets WHERE round = ?", (round,)).fetchone()
+        return json.loads(row[0]) if row else None

@@ -1,0 +1,1 @@
+"""The agent: one loop for every role, its tools, its models and its prompts."""

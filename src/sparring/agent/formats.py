@@ -1,0 +1,66 @@
+"""The two ways for a model to call a tool: the server's own, and plain text."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Protocol
+
+from sparring.agent.model import ToolSchema
+from sparring.agent.tools import SCHEMAS
+from sparring.records import Message, ToolCall
+
+
+class Format(Protocol):
+    tools: Sequence[ToolSchema]
+    """What the server is told of."""
+    reminder: str
+    """For a reply that calls nothing."""
+
+    def calls(self, message: Message) -> list[ToolCall]: ...
+
+    def answers(self, results: Sequence[tuple[ToolCall, str]]) -> list[Message]: ...
+
+
+class Native:
+    tools: Sequence[ToolSchema] = SCHEMAS
+    reminder = "Your reply called no tool. Call bash, edit or create to go on, or submit if you are done."
+
+    def calls(self, message: Message) -> list[ToolCall]:
+        return message.tool_calls
+
+    def answers(self, results: Sequence[tuple[ToolCall, str]]) -> list[Message]:
+        return [Message(role="tool", content=text, tool_call_id=call.id) for call, text in results]
+
+
+class Text:
+    """Tags with raw text between them, so that code needs no escaping. `templates/system.jinja` teaches it."""
+
+    tools: Sequence[ToolSchema] = ()
+    reminder = (
+        "Your reply held no complete tool call. Write one like this:\n"
+        "<function=bash>\n<parameter=command>ls</parameter>\n</function>\n"
+        "If you are done, write <function=submit></function>"
+    )
+
+    def calls(self, message: Message) -> list[ToolCall]:
+        text, calls = message.content, list[ToolCall]()
+        position = text.find("</think>") if text.lstrip().startswith("<think>") else 0
+        while position >= 0 and (opening := _FUNCTION.search(text, position)):
+            arguments, position = {}, opening.end()
+            while parameter := _PARAMETER.match(text, position):
+                arguments[parameter[1]] = parameter[2].removeprefix("\n").removesuffix("\n")
+                position = parameter.end()
+            if not _END.match(text, position):
+                break  # What follows may rely on this call, such as a `submit` after an edit.
+            calls.append(ToolCall(id=str(len(calls)), name=opening[1], arguments=json.dumps(arguments)))
+        return calls
+
+    def answers(self, results: Sequence[tuple[ToolCall, str]]) -> list[Message]:
+        # One message for all: many chat templates insist that the two sides take turns.
+        return [Message(role="user", content="\n".join(f"<result>\n{text}\n</result>" for _, text in results))]
+
+
+_FUNCTION = re.compile(r"<function=([\w.-]+)>")
+_PARAMETER = re.compile(r"\s*<parameter=(\w+)>(.*?)</parameter>", re.S)
+_END = re.compile(r"\s*</function>")
+FORMATS: dict[str, Format] = {"native": Native(), "text": Text()}
