@@ -52,7 +52,7 @@ def forge(
         counted = ("removal", "history") if strategy == "mixed" else (strategy,)
         existing = list(store.tasks(name))
         load = Counter(function for task in existing for function in task.functions)
-        report.tasks = [task for task in existing if task.strategy in counted][:n]
+        report.tasks = [task for task in existing if task.strategy in counted and not task.model][:n]
         for earlier in report.tasks:
             on_task(earlier)
         if len(report.tasks) >= n:
