@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from sparring.api import *  # noqa: F403
 
-_VERBS_THAT_ARE_PACKAGES = {"forge"}
+_VERBS_THAT_ARE_PACKAGES = {"forge", "play"}
 
 
 class _Package(ModuleType):

@@ -1,43 +1,61 @@
 """The verbs of `import sparring`. Each takes `home` (the store) and `config` (a `Config` or the path of one)."""
 
+from sparring.agent.model import Model, Reply, Tokens
 from sparring.api.browsing import checkout, exec, export_artifact, show, tasks, workspace
 from sparring.api.judging import grade, grade_predictions, verify
 from sparring.api.machine import Diagnosis, EnvironmentUse, doctor, env, remove_env
 from sparring.api.making import forge, gaps, validate
+from sparring.api.playing import Played, episode, episodes, export_prompts, play, solve, summary
 from sparring.config import Config
 from sparring.errors import InputError, MachineError, SparringError
 from sparring.forge.driver import Forged
+from sparring.play.summary import Summary
 from sparring.progress import Progress
-from sparring.records import Gap, Task, Validation, Verdict, Verification
+from sparring.records import Episode, Gap, Message, Task, ToolCall, Usage, Validation, Verdict, Verification
 from sparring.referee.predictions import Problem, Scores
 
 __all__ = [
     "Config",
     "Diagnosis",
     "EnvironmentUse",
+    "Episode",
     "Forged",
     "Gap",
     "InputError",
     "MachineError",
+    "Message",
+    "Model",
+    "Played",
     "Problem",
     "Progress",
+    "Reply",
     "Scores",
     "SparringError",
+    "Summary",
     "Task",
+    "Tokens",
+    "ToolCall",
+    "Usage",
     "Validation",
     "Verdict",
     "Verification",
     "checkout",
     "doctor",
     "env",
+    "episode",
+    "episodes",
     "exec",
     "export_artifact",
+    "export_prompts",
     "forge",
     "gaps",
     "grade",
     "grade_predictions",
+    "play",
     "remove_env",
     "show",
+    "solve",
+    "summary",
     "tasks",
     "validate",
     "verify",

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from sparring.api.opening import Place, Settings, TaskRef, opened, task_of
+from sparring.api.opening import Place, Settings, TaskRef, is_from, opened, task_of
 from sparring.config import Config
 from sparring.errors import InputError
+from sparring.play.curriculum import measured
 from sparring.records import Task
 from sparring.referee import artifacts
 from sparring.referee import workspace as workspaces
@@ -17,20 +18,38 @@ from sparring.trees import write_folder
 
 
 def tasks(
-    *, source: str | None = None, strategy: str | None = None, withdrawn: bool = False, home: Place | None = None
+    *,
+    source: str | None = None,
+    strategy: str | None = None,
+    kind: str | None = None,
+    order: int | None = None,
+    min_solve_rate: float | None = None,
+    max_solve_rate: float | None = None,
+    solver: str | None = None,
+    withdrawn: bool = False,
+    home: Place | None = None,
 ) -> Iterator[Task]:
-    """The stored tasks, oldest first. `source` is any part of a source's name, or an environment's id."""
+    """The stored tasks, oldest first. `source` is any part of a source's name, or an environment's id.
+
+    Solve rates are those of the model named `solver`, or of all. A bound on them leaves out tasks with no attempts.
+    """
+    low, high = min_solve_rate or 0, 1 if max_solve_rate is None else max_solve_rate
+    if not 0 <= low <= high <= 1:
+        raise InputError(f"Solve rates run from 0 to 1, the least first, so {low:g} to {high:g} is no range of them.")
+    is_bounded = min_solve_rate is not None or max_solve_rate is not None
     with opened(home, Config()) as shelf:
-        for task in shelf.store.tasks(withdrawn=withdrawn):
-            is_wanted = not source or source in task.source or task.environment.startswith(source)
-            if is_wanted and strategy in (None, task.strategy):
+        counts = shelf.store.solve_counts(solver)
+        for task in (measured(each, counts) for each in shelf.store.tasks(withdrawn=withdrawn)):
+            is_wanted = strategy in (None, task.strategy) and kind in (None, task.kind) and order in (None, task.order)
+            is_in_range = not is_bounded or (task.solve_rate is not None and low <= task.solve_rate <= high)
+            if is_wanted and is_in_range and is_from(source, task):
                 yield task
 
 
 def show(task: str, *, home: Place | None = None) -> Task:
     """The task whose id starts with `task`."""
     with opened(home, Config()) as shelf:
-        return shelf.store.task(task)
+        return measured(shelf.store.task(task), shelf.store.solve_counts())
 
 
 def checkout(task: TaskRef, folder: Place, *, home: Place | None = None, config: Settings = None) -> Path:

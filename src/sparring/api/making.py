@@ -3,22 +3,22 @@
 import os
 import time
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import get_args
 
-from sparring.api.opening import Place, Settings, explained, opened
+from sparring.api.opening import Place, Settings, explained, opened, require_positive, require_strategy, specs_of
+from sparring.api.playing import ModelRef, forge_with, game_of
 from sparring.environment.prepare import why_no_tests
 from sparring.environment.runs import Cold
 from sparring.environment.sources import Source
-from sparring.errors import InputError, SparringError
+from sparring.errors import SparringError
 from sparring.forge import driver
 from sparring.forge.candidates import Strategy
 from sparring.forge.driver import Forged
 from sparring.forge.gaps import is_unnoticed
 from sparring.progress import SILENT, Progress
-from sparring.records import Gap, Task, Validation
+from sparring.records import Episode, Gap, Task, Validation
 from sparring.referee import checks
 from sparring.referee.artifacts import Artifact
 from sparring.referee.tasks import make_task
@@ -31,34 +31,38 @@ def forge(
     *,
     seed: int = 0,
     strategy: Strategy = "mixed",
+    model: ModelRef = None,
     jobs: int | None = None,
     refresh: bool = False,
     on_task: Callable[[Task], None] = lambda task: None,
+    on_episode: Callable[[Episode], None] = lambda episode: None,
     progress: Progress = SILENT,
     home: Place | None = None,
     config: Settings = None,
 ) -> list[Forged]:
-    """Inject bugs until each source has `n` tasks.
+    """Inject bugs until each source has `n` tasks. With a `model`, it is the injector, and only its tasks count.
 
     One bad source does not stop the others: its `Forged.error` says what went wrong.
     """
-    if n < 1:
-        raise InputError(f"The number of tasks must be at least 1, not {n}.")
-    if strategy not in get_args(Strategy.__value__):
-        raise InputError(f"There is no strategy {strategy!r}. Choose from {', '.join(get_args(Strategy.__value__))}.")
+    require_positive(tasks=n)
+    require_strategy(strategy)
     workers, reports = worker_count(jobs), []
-    with opened(home, config, progress, create=True) as shelf:
-        for spec in [str(sources)] if isinstance(sources, (str, os.PathLike)) else map(str, sources):
+    with opened(home, config, progress, create=True) as shelf, ExitStack() as stack:
+        seats = stack.enter_context(game_of(shelf, {"injector": model}, seed, workers, on_episode)) if model else None
+        for spec in specs_of(sources):
             report, started = Forged(Source(spec).label), time.monotonic()
             reports.append(report)
             progress.begin(report.source)
             try:
                 with explained(shelf.store.home):
                     env = shelf.for_source(spec, workers, refresh)
-                    if not env.record.reliable_tests:
+                    if not (model or env.record.reliable_tests):
                         raise why_no_tests(env)
                     report.environment = env.record.id
-                    driver.forge(shelf.store, env, report, n, seed, strategy, workers, progress, on_task)
+                    if seats:
+                        forge_with(*seats, env, report, n, strategy, on_task)
+                    else:
+                        driver.forge(shelf.store, env, report, n, seed, strategy, workers, progress, on_task)
             except SparringError as error:
                 report.error = error
             report.seconds = time.monotonic() - started

@@ -3,15 +3,17 @@
 import errno
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import get_args
 
 from sparring.config import Config
 from sparring.environment.shelf import Shelf
 from sparring.errors import InputError, MachineError
+from sparring.forge.candidates import Strategy
 from sparring.progress import SILENT, Progress
-from sparring.records import Task
+from sparring.records import Episode, Task
 from sparring.store import Store, default_home
 
 type Place = str | os.PathLike[str]
@@ -65,3 +67,23 @@ def usable_task(shelf: Shelf, ref: TaskRef) -> Task:
             f"`sparring verify {task.id}` brings it back."
         )
     return task
+
+
+def specs_of(sources: Place | Iterable[Place]) -> list[str]:
+    return [str(sources)] if isinstance(sources, (str, os.PathLike)) else list(map(str, sources))
+
+
+def is_from(source: str | None, record: Task | Episode) -> bool:
+    """`source` is any part of a source's name, or the start of an environment's id."""
+    return not source or source in record.source or record.environment.startswith(source)
+
+
+def require_positive(**numbers: int) -> None:
+    for name, number in numbers.items():
+        if number < 1:
+            raise InputError(f"The number of {name} must be at least 1, not {number}.")
+
+
+def require_strategy(strategy: str) -> None:
+    if strategy not in get_args(Strategy.__value__):
+        raise InputError(f"There is no strategy {strategy!r}. Choose from {', '.join(get_args(Strategy.__value__))}.")

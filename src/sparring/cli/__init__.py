@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from cyclopts import App, CycloptsError, Parameter
 
-from sparring.cli import browsing, judging, machine, making
+from sparring.cli import browsing, judging, machine, making, playing
 from sparring.errors import SparringError
 
 app = App(
@@ -22,7 +22,9 @@ app = App(
 _COMMANDS: tuple[Callable[..., int | None], ...] = (
     *(making.forge, making.validate, making.gaps),
     *(browsing.tasks, browsing.show, browsing.checkout, browsing.exec),
-    *(judging.grade, judging.verify, machine.env, machine.doctor),
+    *(judging.grade, judging.verify),
+    *(playing.play, playing.solve, playing.episodes, playing.summary, playing.prompts),
+    *(machine.env, machine.doctor),
 )
 for position, command in enumerate(_COMMANDS):
     app.command(command, sort_key=position)

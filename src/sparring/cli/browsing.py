@@ -1,64 +1,77 @@
 """Commands that show tasks, and what a solver sees of them."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 import sparring
-from sparring.cli.options import Json, TaskId
+from sparring.cli.options import Json, TaskFilters, TaskId
+from sparring.errors import InputError
 
 
 def tasks(
     *,
-    source: Annotated[str | None, Parameter(help="Any part of a source's name, or an environment's id.")] = None,
-    strategy: Annotated[str | None, Parameter(help="removal, history, direct or artifact.")] = None,
+    filters: TaskFilters = TaskFilters(),
     withdrawn: Annotated[bool, Parameter(help="Those that verify withdrew.", show_default=False)] = False,
     json: Json = False,
 ) -> None:
     """List the stored tasks."""
     from sparring.cli.terminal import Terminal, count
 
-    out, rows = Terminal(json), []
-    for task in sparring.tasks(source=source, strategy=strategy, withdrawn=withdrawn):
+    out, rows, rates = Terminal(json), [], []
+    for task in sparring.tasks(**vars(filters), withdrawn=withdrawn):
         out.record(task)
         if not json:
             places = [name.partition("::")[2] for name in task.functions] or task.files
             where = places[0] + (f" +{len(places) - 1}" if len(places) > 1 else "")
-            rows.append((task.id, task.source, task.strategy, task.changed_lines, len(task.fail_to_pass), where))
+            how = task.strategy + (", order 2" if task.order == 2 else "")
+            rows.append([task.id, task.source, how, task.changed_lines, len(task.fail_to_pass), where])
+            rates.append("-" if task.solve_rate is None else f"{task.solve_rate:.0%} of {task.attempts}")
     if rows:
-        out.table(("id", "source", "strategy", "lines>", "failing>", "bug in"), rows)
+        headings = ["id", "source", "strategy", "lines>", "failing>", "bug in"]
+        if set(rates) != {"-"}:
+            headings, rows = [*headings, "solved>"], [[*row, rate] for row, rate in zip(rows, rates, strict=True)]
+        out.table(headings, rows)
         out.say(count(len(rows), "task"))
     elif not json:
         out.say(
             "No tasks match."
-            if source or strategy or withdrawn
+            if filters != TaskFilters() or withdrawn
             else "No tasks yet. Try: sparring forge pypi:sqlparse -n 20"
         )
 
 
 def show(
-    task: TaskId,
+    task: Annotated[str, Parameter(help="A task's or an episode's id, or a unique prefix of it.")],
     /,
     *,
     solution: Annotated[bool, Parameter(help="Print only the solution, as a patch.", show_default=False)] = False,
     statement: Annotated[bool, Parameter(help="Print only what a solver is told.", show_default=False)] = False,
     json: Json = False,
 ) -> None:
-    """Show a task: its statement, tests and solution."""
+    """Show a task: its statement, tests and solution. Or replay an episode."""
+    from sparring.cli.replay import replay
     from sparring.cli.terminal import Terminal, count
 
-    out, found = Terminal(json), sparring.show(task)
+    out, found = Terminal(json), sparring.show(task) if solution or statement else _task_or_episode(task)
     if json:
         out.record(found)
+    elif isinstance(found, sparring.Episode):
+        replay(out, found)
     elif solution or statement:
         sys.stdout.buffer.write((found.solution if solution else found.statement).encode())
     else:
         out.say(f"Task {found.id}", "bold")
         how = f"reverts {found.reverts[:10]}" if found.reverts else found.strategy
+        how += f", by {found.model}" if found.model else ""
+        how += f", left by an attempt at {found.parent}" if found.parent else ""
         size = f"{count(found.changed_lines, 'line')} in {count(len(found.files), 'file')}"
         out.say(f"{found.source}, {found.kind} ({how}), {size}, {'protected' if found.protected else 'not protected'}")
+        if found.solve_rate is not None:
+            out.say(f"Solved in {found.solve_rate:.0%} of {count(found.attempts, 'attempt')}")
         out.say("\nStatement", "bold underline")
         out.diff(found.statement)
         out.say("\nTests", "bold underline")
@@ -68,6 +81,17 @@ def show(
         out.say("\nSolution", "bold underline")
         out.diff(found.solution)
         out.say(f"\nNext: sparring checkout {found.id} work, fix it, then sparring grade {found.id} work")
+
+
+def _task_or_episode(prefix: str) -> sparring.Task | sparring.Episode:
+    try:
+        return sparring.show(prefix)
+    except InputError:
+        start = prefix.strip().lower()
+        if start and not any(task.id.startswith(start) for task in sparring.tasks()):
+            with suppress(InputError):
+                return sparring.episode(prefix)
+        raise
 
 
 def checkout(

@@ -1,26 +1,26 @@
 """Commands that make tasks."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
 import sparring
-from sparring.cli.options import Jobs, Json
+from sparring.cli.options import AgentOptions, Jobs, Json, Refresh, Revisions, Sources, StrategyName
+from sparring.errors import InputError
 
 
 def forge(
-    sources: Annotated[
-        list[str], Parameter(name="SOURCE", help="Folders, git URLs (URL#REVISION) or pypi:NAME[==VERSION].")
-    ],
+    sources: Sources,
     /,
     *,
     n: Annotated[int, Parameter(name="-n", help="How many tasks each source should have.")] = 50,
     seed: Annotated[int, Parameter(help="The same seed gives the same tasks.")] = 0,
-    strategy: Annotated[
-        Literal["mixed", "removal", "history", "direct"], Parameter(help="mixed is removal and history.")
-    ] = "mixed",
-    refresh: Annotated[bool, Parameter(help="Download a URL or a package again.", show_default=False)] = False,
+    strategy: StrategyName = "mixed",
+    model: Annotated[str | None, Parameter(help="Let this model inject the bugs. None is needed.")] = None,
+    revisions: Revisions = None,
+    agent: AgentOptions = AgentOptions(),
+    refresh: Refresh = False,
     jobs: Jobs = None,
     json: Json = False,
 ) -> int:
@@ -30,9 +30,22 @@ def forge(
     """
     from sparring.cli.terminal import Terminal, count
 
+    if not model and (revisions is not None or agent != AgentOptions()):
+        raise InputError("These options are for an injector that is a model. Name it with --model.")
+    episodes: list[sparring.Episode] = []
     with Terminal(json) as out:
         reports = sparring.forge(
-            sources, n, seed=seed, strategy=strategy, jobs=jobs, refresh=refresh, on_task=out.record, progress=out
+            sources,
+            n,
+            seed=seed,
+            strategy=strategy,
+            model=model,
+            jobs=jobs,
+            refresh=refresh,
+            on_task=out.record,
+            on_episode=lambda episode: episodes.append(episode.brief()),
+            progress=out,
+            config=agent.config(revisions=revisions),
         )
         for report in reports:
             if report.environment:
@@ -54,6 +67,10 @@ def forge(
                 )
             if report.error:
                 out.error(report.error)
+        if episodes:
+            from sparring.cli.replay import spent
+
+            out.say(f"{count(len(episodes), 'episode')}: {spent(sum((e.usage for e in episodes), sparring.Usage()))}")
         if first := next((report.tasks[0] for report in reports if report.tasks), None):
             out.say(f"Next: sparring show {first.id}")
     return max(report.error.exit_status if report.error else 0 for report in reports)

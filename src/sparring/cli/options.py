@@ -1,8 +1,15 @@
 """Options that several commands share."""
 
-from typing import Annotated
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
+
+import sparring
+
+if TYPE_CHECKING:
+    from sparring.config import Config
 
 Json = Annotated[
     bool,
@@ -12,3 +19,46 @@ Jobs = Annotated[
     int | None, Parameter(name=["--jobs", "-j"], help="How many sandboxes run at once. One for each core by default.")
 ]
 TaskId = Annotated[str, Parameter(help="A task's id, or a unique prefix of it.")]
+Sources = Annotated[
+    list[str], Parameter(name="SOURCE", help="Folders, git URLs (URL#REVISION) or pypi:NAME[==VERSION].")
+]
+SourceFilter = Annotated[str | None, Parameter(help="Any part of a source's name, or an environment's id.")]
+StrategyName = Annotated[
+    Literal["mixed", "removal", "history", "direct"], Parameter(help="mixed is removal and history.")
+]
+Refresh = Annotated[bool, Parameter(help="Download a URL or a package again.", show_default=False)]
+ModelName = Annotated[str | None, Parameter(help="A model on the server at OPENAI_BASE_URL.")]
+Revisions = Annotated[
+    int | None, Parameter(help="How often a rejected artifact goes back to the model, with the reason. 0 by default.")
+]
+
+
+@Parameter(name="*", group="Filters")
+@dataclass(frozen=True)
+class TaskFilters:
+    source: SourceFilter = None
+    strategy: Annotated[str | None, Parameter(help="removal, history, direct or artifact.")] = None
+    kind: Annotated[Literal["injected", "mined", "imported"] | None, Parameter(help="How it was made.")] = None
+    order: Annotated[Literal[1, 2] | None, Parameter(help="2 for bugs that failed attempts left.")] = None
+    min_solve_rate: Annotated[float | None, Parameter(help="From 0 to 1. Leaves out tasks with no attempts.")] = None
+    max_solve_rate: Annotated[float | None, Parameter(help="From 0 to 1. Leaves out tasks with no attempts.")] = None
+    solver: Annotated[str | None, Parameter(help="Count only this model's attempts in solve rates.")] = None
+
+
+@Parameter(name="*", group="Model (docs/self-play.md has more settings)")
+@dataclass(frozen=True)
+class AgentOptions:
+    tool_format: Annotated[
+        Literal["native", "text"] | None, Parameter(help="text is for models without tool calls. native by default.")
+    ] = None
+    temperature: Annotated[float | None, Parameter(help="1 by default.")] = None
+    max_turns: Annotated[int | None, Parameter(help="For one episode. 128 by default.")] = None
+    max_run_cost: Annotated[float | None, Parameter(help="Start no episode once this much is spent.")] = None
+    episodes: Annotated[int | None, Parameter(help="How many run at once. 16 by default.")] = None
+    prompts: Annotated[Path | None, Parameter(help="A folder of templates. See `sparring prompts`.")] = None
+
+    def config(self, **rules: object) -> Config:
+        """`sparring.toml`, overridden by these options and by more of `[play]`."""
+        player = {"tool_format": self.tool_format, "temperature": self.temperature, "max_turns": self.max_turns}
+        rules |= {"max_run_cost": self.max_run_cost, "episodes": self.episodes, "prompts": self.prompts}
+        return sparring.Config.load().overridden(injector=player, solver=player, play=rules)

@@ -80,11 +80,11 @@ class Terminal(Progress):
     def error(self, text: object) -> None:
         self._errors.print(plain("error: ", "bold red") + plain(text))
 
-    def record(self, record: BaseModel) -> None:
+    def record(self, record: BaseModel, exclude: set[str] | None = None) -> None:
         if self.json:
             if sys.stdout.isatty():
                 self._stop()
-            sys.stdout.buffer.write(record.model_dump_json().encode() + b"\n")
+            sys.stdout.buffer.write(record.model_dump_json(exclude=exclude).encode() + b"\n")
             sys.stdout.buffer.flush()
 
     def say(self, text: object = "", style: str = "") -> None:

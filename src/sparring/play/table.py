@@ -1,0 +1,77 @@
+"""Seating the models for a run, for callers that are not async themselves."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from sparring.agent.client import ChatModel
+from sparring.agent.formats import FORMATS
+from sparring.agent.loop import Agent
+from sparring.agent.model import Model
+from sparring.agent.prompts import Prompts
+from sparring.config import Config, Player
+from sparring.errors import InputError
+from sparring.play import injector
+from sparring.progress import Progress
+from sparring.records import Role
+
+
+@contextmanager
+def seated(
+    config: Config, models: Mapping[Role, Model | str | None], progress: Progress
+) -> Iterator[tuple[asyncio.Runner, dict[Role, Agent]]]:
+    """An event loop, and an agent for each role whose prompts render and whose server has answered."""
+    with suppress(RuntimeError):
+        asyncio.get_running_loop()
+        raise InputError("This call runs an event loop of its own. From async code, give it to `asyncio.to_thread`.")
+    prompts, agents = Prompts(config.play.prompts), dict[Role, Agent]()
+    # Roles with the same settings share a client, and so its bound on requests.
+    clients: dict[str, tuple[ChatModel, Player]] = {}
+    for role, model in models.items():
+        settings = config.player(role)
+        if model is None or isinstance(model, str):
+            settings = _named(settings, role, model, config)
+            if (key := settings.model_dump_json()) not in clients:
+                clients[key] = ChatModel(settings), settings
+            model = clients[key][0]
+        agents[role] = Agent(model, settings, prompts)
+        _try_prompts(role, agents[role], config)
+
+    async def leave() -> None:
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+        for client, _ in clients.values():
+            await client.close()
+
+    with asyncio.Runner() as runner:
+        try:
+            for client, settings in clients.values():
+                progress.step(f"asking for {client.name}")
+                runner.run(client.check(FORMATS[settings.tool_format].tools))
+            yield runner, agents
+        finally:
+            runner.run(leave())
+
+
+def _named(settings: Player, role: Role, name: str | None, config: Config) -> Player:
+    if not (name := name or settings.name):
+        raise InputError(f"No model is named for the {role}. Give --model, or `name` under [model] in sparring.toml.")
+    has_prices = not settings.model_fields_set.isdisjoint({"input_price", "output_price"})
+    if (settings.max_cost or config.play.max_run_cost) and not has_prices:
+        raise InputError(
+            f"A budget for money needs the prices of {name}. "
+            "Set `input_price` and `output_price` under [model] in sparring.toml."
+        )
+    return settings.model_copy(update={"name": name})
+
+
+def _try_prompts(role: Role, agent: Agent, config: Config) -> None:
+    agent.prompts.system(agent.settings)
+    if role == "solver":
+        agent.prompts.render("solver", statement="statement")
+        return
+    for strategy in injector.STRATEGIES:
+        for hint in ("hint", None):
+            injector.prompt(agent.prompts, config, strategy, hint, hint)
