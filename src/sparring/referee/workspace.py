@@ -23,6 +23,7 @@ _CONFIG = (
 )
 _COMMIT = b"commit refs/heads/main\ncommitter sparring <sparring@localhost> 1577836800 +0000\ndata 15\nInitial commit\n"
 _MTIME = 1_577_836_800
+_MOST_PATH_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -77,12 +78,13 @@ def changes_in(env: Environment, start: Tree, folder: Path) -> Changes:
 
 
 def _relevant(env: Environment, start: Tree, paths: Iterable[str]) -> list[str]:
-    """Leaves out git's files, build outputs, caches and virtual environments."""
+    """Leaves out git's files, build outputs, caches, virtual environments, and paths too long for a diff."""
     listed = sorted(path for path in paths if is_inside(path))
     environments = {path.removesuffix("/pyvenv.cfg") for path in listed if path.endswith("/pyvenv.cfg")}
 
     def is_new_work(path: str) -> bool:
-        return path not in env.outputs and not is_stray(path) and environments.isdisjoint(parents(path))
+        is_stray_or_long = is_stray(path) or len(os.fsencode(path)) > _MOST_PATH_BYTES
+        return path not in env.outputs and not is_stray_or_long and environments.isdisjoint(parents(path))
 
     return [path for path in listed if path in start or is_new_work(path)]
 
