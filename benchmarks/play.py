@@ -19,6 +19,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from common import machine
 from repos import SHOP, Repo
 from scripted import KEY, SUBMIT, Server, bash, call, turn_of
 
@@ -121,6 +122,7 @@ def main():
         print(json.dumps(found))
     else:
         print("{episodes} episodes of {turns} turns, {episodes_at_once} at once, on {cores} cores".format(**found))
+        print(machine())
         print(f"server busy: {found['busy']:.0%} over {found['seconds_to_last_reply']:.0f} s (target {LEAST_BUSY:.0%})")
         print("graded meanwhile: {graded_before_last_reply}; all graded after {seconds:.0f} s".format(**found))
         for tool, milliseconds in found["tool_call_ms"].items():

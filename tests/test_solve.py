@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 import signal
 import subprocess
 import threading
@@ -11,6 +12,7 @@ from scripted import CUT, HANG, KEY, SUBMIT, Raw, bash, call, calls, completion,
 
 import sparring
 from sparring import Config, Message, Reply, Tokens, ToolCall, Usage
+from sparring.cli import app
 from sparring.play import solver
 
 
@@ -95,6 +97,22 @@ def test_files_from_the_tools_are_the_patch_and_notes_add_no_distance(task, serv
     episode = solve_once(task)
     assert "+++ b/repro.py" in episode.patch
     assert (episode.reward, episode.distance) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "leftovers",
+    [
+        r"""touch $'new\nline' $'caf\351' 'a "b" c' 'diff --git a' -- -x; mkfifo pipe; ln -s /etc/passwd link""",
+        "head -c 9999 /dev/urandom > blob; git init -q inner; touch inner/a; chmod 0 blob inner; chmod +x shop/*",
+        "rm -r tests/data tests/helpers.py; touch tests/data; mkdir tests/helpers.py; touch tests/helpers.py/a",
+        "for n in $(seq 27); do d=$(printf %0150d $n); mkdir $d; cd $d; done; touch file",
+    ],
+    ids=["names", "kinds", "swaps", "depth"],
+)
+def test_no_leftover_loses_a_right_patch(task, server, leftovers):
+    server.script = steps(bash(f"{applying(task)}\n{leftovers}"))
+    episode = solve_once(task)
+    assert (episode.error, episode.verdict.detail, episode.reward) == ("", "", 1)
 
 
 def test_an_errored_attempt_is_played_again_and_never_paid(task, server):
@@ -225,6 +243,6 @@ def test_a_users_prompts_replace_ours_and_get_a_label_of_their_own(task, server)
 def test_bad_input_is_refused_before_any_episode(tasks, server, files, options, expected):
     for name, text in files.items():
         Path(name).write_text(text)
-    done = cli("solve", *options)
-    assert (done.returncode, server.requests) == (2, [])
-    assert expected in done.stderr
+    with pytest.raises(sparring.InputError, match=re.escape(expected)):
+        app(["solve", *map(str, options)])
+    assert server.requests == []

@@ -1,11 +1,11 @@
 """Verbs in which a model plays, and those that look at what it did."""
 
 import shutil
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sparring.agent.model import Model
 from sparring.api.opening import (
@@ -36,10 +36,10 @@ from sparring.workers import worker_count
 
 if TYPE_CHECKING:
     from sparring.play.game import Game
+    from sparring.play.table import Run
 
 type ModelRef = Model | str | None
 """A `Model`, the name of one on the configured server, or `None` for the one that the configuration names."""
-type Run = Callable[[Coroutine[Any, Any, None]], None]
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ def game_of(
     from sparring.play.game import Game
     from sparring.play.table import seated
 
-    with seated(shelf.config, models, shelf.progress) as (runner, agents):
-        yield Game(shelf, agents, shelf.config.play, str(seed), jobs, on_episode), runner.run
+    with seated(shelf.config, models, shelf.progress) as (run, agents):
+        yield Game(shelf, agents, shelf.config.play, str(seed), jobs, on_episode), run
 
 
 def play(

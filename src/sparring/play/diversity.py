@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sparring.records import Record, Task
 
-NEAR = 0.6
+NEAR = 0.35
 """The similarity from which two bugs are near-duplicates. docs/self-play.md says how it was chosen."""
 
 

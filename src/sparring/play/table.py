@@ -1,8 +1,12 @@
 """Seating the models for a run, for callers that are not async themselves."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+import signal
+import threading
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
 
 from sparring.agent.client import ChatModel
 from sparring.agent.formats import FORMATS
@@ -15,12 +19,14 @@ from sparring.play import injector
 from sparring.progress import Progress
 from sparring.records import Role
 
+type Run = Callable[[Coroutine[Any, Any, None]], None]
+
 
 @contextmanager
 def seated(
     config: Config, models: Mapping[Role, Model | str | None], progress: Progress
-) -> Iterator[tuple[asyncio.Runner, dict[Role, Agent]]]:
-    """An event loop, and an agent for each role whose prompts render and whose server has answered."""
+) -> Iterator[tuple[Run, dict[Role, Agent]]]:
+    """A way to run coroutines, and for each role an agent whose prompts render and whose server has answered."""
     with suppress(RuntimeError):
         asyncio.get_running_loop()
         raise InputError("This call runs an event loop of its own. From async code, give it to `asyncio.to_thread`.")
@@ -46,13 +52,36 @@ def seated(
             await client.close()
 
     with asyncio.Runner() as runner:
+        run = partial(_run, runner)
         try:
             for client, settings in clients.values():
                 progress.step(f"asking for {client.name}")
-                runner.run(client.check(FORMATS[settings.tool_format].tools))
-            yield runner, agents
+                run(client.check(FORMATS[settings.tool_format].tools))
+            yield run, agents
         finally:
             runner.run(leave())
+
+
+def _run(runner: asyncio.Runner, job: Coroutine[Any, Any, None]) -> None:
+    """asyncio turns Ctrl-C into an orderly cancellation. Where SIGTERM means the same, it gets the same."""
+    if threading.current_thread() is not threading.main_thread() or (
+        signal.getsignal(signal.SIGTERM) is not signal.default_int_handler
+    ):
+        runner.run(job)
+        return
+
+    async def until_terminated() -> None:
+        task = asyncio.current_task()
+        assert task
+        signal.signal(signal.SIGTERM, lambda *_: task.get_loop().call_soon_threadsafe(task.cancel))
+        await job
+
+    try:
+        runner.run(until_terminated())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
+    finally:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def _named(settings: Player, role: Role, name: str | None, config: Config) -> Player:
