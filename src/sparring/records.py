@@ -264,7 +264,7 @@ class Episode(Conversation):
     id: str
     role: Role
     group: str
-    """The episodes that answer one question: the attempts at a bug in one round, or a run's injections in a source."""
+    """The attempts at one bug in one round, or a run's injections in one source with one prompt."""
     task: str | None = None
     reward: float | None = None
     model: str

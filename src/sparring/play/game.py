@@ -89,8 +89,10 @@ class Game:
                 "Give its git URL, or another --strategy."
             )
         seeds = self._memory(env).seeds
-        if not (seeds.files or seeds.commits):
+        if not seeds.files:
             self.shelf.progress.note("no file looks like code, so the injector gets no hint where to start")
+        elif strategy in ("mixed", "history") and env.history and not seeds.commits:
+            self.shelf.progress.note("found no commit to point the injector to")
 
     async def inject(self, env: Environment, strategy: str, number: int) -> Episode | None:
         """The run's injection of this number: checked, with its task stored, but not yet paid."""

@@ -49,7 +49,7 @@ def judge(env: Environment, task: Task, episode: Episode) -> Episode:
 def left_by(states: States, patch: str) -> Tree:
     """The start tree with an attempt's changes to code, less the new files that no code names, such as its notes."""
     start, roles = states.start, states.roles
-    changes, _ = roles.split(patches.apply(start, patch))
+    changes, _ = roles.split(patches.apply_foreign(start, patch.encode()))
     kept = {path: file for path, file in changes.items() if path in start or path in start.base}
     while True:
         words = {word for file in kept.values() if file for word in re.findall(rb"[\w-]+", file.data)}
