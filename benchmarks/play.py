@@ -1,6 +1,6 @@
 """How busy self-play keeps a model's server, and what a tool call costs.
 
-    python benchmarks/play.py [--episodes 64] [--turns 20] [--json]
+    python benchmarks/play.py [--episodes 64] [--turns 25] [--json]
 
 The server is scripted, runs in a process of its own, and takes a second to reply. The loop, the sandboxes, the referee
 and the store are real. Exits with 1 if a target is missed.
@@ -15,6 +15,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -26,7 +27,8 @@ from scripted import KEY, SUBMIT, Server, bash, call, turn_of
 import sparring
 
 REPLY_S = 1
-WAVES = 2
+QUICK = 16
+"""So many more episodes fix the bug at once, so that the referee is at work while the others go on and fail."""
 LEAST_BUSY, MOST_CALL_MS = 0.8, 10
 TOOL_CALLS = {
     "bash": lambda turn: bash("true"),
@@ -50,9 +52,11 @@ def serve(pipe, turns, solution):
         if request["model"] in TOOL_CALLS:
             reply = TOOL_CALLS[request["model"]](turn) if turn < 100 else SUBMIT
         else:
-            # Each patch is a right one, which takes the longest to grade, and no two are alike.
-            fix = bash(f"git apply <<'END'\n{solution}END\necho '# {next(numbers)}' >> shop/__init__.py")
-            reply = SUBMIT if turn == turns - 1 else fix if turn == turns - 2 else work[turn % len(work)]
+            if not turn and next(numbers) < QUICK:
+                reply = bash(f"git apply <<'END'\n{solution}END")
+            else:
+                is_done = turn == turns - 1 or "git apply" in str(request["messages"][2:3])
+                reply = SUBMIT if is_done else work[turn % len(work)]
             time.sleep(REPLY_S)
         spans.append((request["model"], started, time.monotonic()))
         return reply
@@ -83,12 +87,12 @@ def measure(folder, seats, turns):
     graded = []
     started = time.monotonic()
     played = sparring.solve(
-        forged.tasks, "slow", attempts=WAVES * seats, on_episode=lambda _: graded.append(time.monotonic()), **settings
+        forged.tasks, "slow", attempts=QUICK + seats, on_episode=lambda _: graded.append(time.monotonic()), **settings
     )
     pipe.send("stop")
     spans = pipe.recv()
-    if failed := [episode for episode in played.episodes if episode.reward != 1]:
-        sys.exit(f"{len(failed)} episodes did not resolve their task: {failed[0].error or failed[0].verdict}")
+    if (rewards := Counter(episode.reward for episode in played.episodes)) != {1: QUICK, -1: seats}:
+        sys.exit(f"The episodes were not paid as scripted: {rewards}")
 
     def of(model):
         return [(first, last) for name, first, last in spans if name == model]
@@ -113,7 +117,7 @@ def measure(folder, seats, turns):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--episodes", type=int, default=64, help="how many run at once")
-    parser.add_argument("--turns", type=int, default=20, help="for each episode")
+    parser.add_argument("--turns", type=int, default=25, help="for each episode")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="sparring-benchmark-") as folder:
@@ -121,7 +125,9 @@ def main():
     if options.json:
         print(json.dumps(found))
     else:
-        print("{episodes} episodes of {turns} turns, {episodes_at_once} at once, on {cores} cores".format(**found))
+        print(
+            "{episodes} episodes of up to {turns} turns, {episodes_at_once} at once, on {cores} cores".format(**found)
+        )
         print(machine())
         print(f"server busy: {found['busy']:.0%} over {found['seconds_to_last_reply']:.0f} s (target {LEAST_BUSY:.0%})")
         print("graded meanwhile: {graded_before_last_reply}; all graded after {seconds:.0f} s".format(**found))

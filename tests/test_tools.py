@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparring.agent.formats import Text
+from sparring.agent.scribe import Scribe
 from sparring.agent.tools import Action, Malformed, Tools, cut
 from sparring.config import Limits
 from sparring.records import Message, ToolCall
@@ -101,6 +102,20 @@ def test_create_makes_folders_and_reports_what_it_cannot_do(bash, use):
     assert bash("cat new*/*") == "$HOME\n[exit status 0]"
     assert "Read-only" in use("create", path="/usr/new/file", content="")
     assert use("create", path="big", content="x" * 9_000_000).startswith("Error: cannot write /testbed/big")
+
+
+def test_any_bytes_are_written_as_they_are():
+    with open_sandbox(Spec()) as box:
+        scribe = Scribe(box)
+
+        @given(st.binary() | st.text(" \t\n\\'$é").map(str.encode), st.sampled_from(["a", " é\n", "b\\/c"]))
+        def written(data, name):
+            assert scribe.write(f"/testbed/{name}", data) is None
+            assert box.read([name], 1 << 20)[name].data == data
+
+        written()
+        box.run(["bash", "-c", "kill -9 -1"], timeout_s=20)
+        written()
 
 
 _JSON = st.recursive(

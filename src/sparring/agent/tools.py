@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from sparring.agent.model import ToolSchema
+from sparring.agent.scribe import TIMEOUT_S, Scribe
 from sparring.agent.shell import Shell
 from sparring.config import MB
 from sparring.records import ToolCall
@@ -43,9 +44,6 @@ SCHEMAS: list[ToolSchema] = [
 ]
 _MOST_EDITED = 16 * MB
 _MOST_PATH = 1024
-_FILE_S = 10
-# `Sandbox.write` would count the file as unchanged, replace a link and reset the mode.
-_WRITE = '[ -d "${1%/*}/" ] || mkdir -p -- "${1%/*}" && exec cat >"$1"'
 
 
 class Malformed(Exception):
@@ -82,7 +80,8 @@ class Tools:
     """Carries out actions in one sandbox. `submit` is the caller's to handle."""
 
     def __init__(self, box: Sandbox, output_chars: int) -> None:
-        self._box, self._shell, self._output_chars = box, Shell(box), output_chars
+        self._box, self._output_chars = box, output_chars
+        self._shell, self._scribe = Shell(box), Scribe(box)
 
     def use(self, action: Action, timeout_s: float) -> str:
         given = action.arguments
@@ -111,7 +110,7 @@ class Tools:
         if (file := self._box.read([path], _MOST_EDITED).get(path)) and file.mode != LINK:
             data = file.data
         else:
-            read = self._box.run(["head", "-c", str(_MOST_EDITED + 1), "--", path], timeout_s=_FILE_S)
+            read = self._box.run(["head", "-c", str(_MOST_EDITED + 1), "--", path], timeout_s=TIMEOUT_S)
             if not read.ok or len(data := read.stdout) > _MOST_EDITED:
                 reason = read.stderr.decode(errors="replace").strip().rpartition(": ")[2]
                 return f"Error: cannot read {path}: {reason or f'it is no file of up to {_MOST_EDITED // MB} MB'}."
@@ -130,10 +129,8 @@ class Tools:
         return self._write(path, data.replace(old, new, 1)) or f"Edited {path} at line {line}."
 
     def _write(self, path: str, data: bytes) -> str | None:
-        """Returns what went wrong."""
-        result = self._box.run(["sh", "-c", _WRITE, "sh", path], stdin=data, timeout_s=_FILE_S)
-        reason = result.output.strip().rpartition(": ")[2] or f"stopped at the {result.stopped} limit"
-        return None if result.ok else f"Error: cannot write {path}: {reason}."
+        reason = self._scribe.write(path, data)
+        return reason and f"Error: cannot write {path}: {reason}."
 
 
 def cut(text: str, most: int) -> str:
