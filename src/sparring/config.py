@@ -3,7 +3,7 @@
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -21,6 +21,7 @@ from sparring.errors import InputError
 
 FILE_NAME = "sparring.toml"
 MB = 1 << 20
+Command = Annotated[str, Field(pattern=r"\S")]
 
 
 class Section(BaseModel):
@@ -52,15 +53,15 @@ class Thresholds(Section):
 class Check(Section):
     """A command that a patch must pass besides the tests."""
 
-    run: str
+    run: Command
     max_slowdown: float | None = Field(None, gt=1)
 
 
 class Service(Section):
     """A server that the tests need, started inside their sandbox."""
 
-    run: str
-    ready: str
+    run: Command
+    ready: Command
     ready_s: PositiveFloat = 60
 
 
@@ -193,8 +194,10 @@ class Config(Recipe):
 
 def _problem(location: tuple[int | str, ...], kind: str, message: str) -> str:
     key = ".".join(map(str, location))
-    if kind == "string_pattern_mismatch" or (kind == "string_type" and location[-1] == "python"):
+    if kind.startswith("string_") and location[-1] == "python":
         return f'`{key}` should be a version in quotes, such as "3.12"'
+    if kind == "string_pattern_mismatch":
+        return f"`{key}` is empty, and should be a shell command"
     if kind != "extra_forbidden":
         return f"`{key}`: {message[0].lower()}{message[1:]}"
     tables: dict[str, type[Section]] = {"": Config, "limits.": Limits, "thresholds.": Thresholds, "play.": Rules}

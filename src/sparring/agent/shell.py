@@ -10,9 +10,10 @@ from sparring.sandbox.protocol import Stop
 
 _STATE = "/dev/shm/.shell"
 # What a new shell takes over from the last one is saved by builtins, which costs no process.
+# The file is written over and never truncated, since the shell may be killed half-way.
 _START = f"""\
 exec 63>&1
-__save() {{ {{ builtin export -p; builtin printf 'cd %q\\n' "$PWD"; }} >|{_STATE}; }} 2>/dev/null
+__save() {{ {{ builtin export -p; builtin printf 'cd %q\\nreturn\\n' "$PWD"; }} 1<>{_STATE}; }} 2>/dev/null
 [ -f {_STATE} ] && . {_STATE} </dev/null &>/dev/null
 trap '{{ __save; }} 2>/dev/null' EXIT
 """

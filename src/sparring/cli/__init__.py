@@ -3,41 +3,40 @@
 import os
 import signal
 import sys
-from collections.abc import Callable
+from importlib import import_module
 
-from cyclopts import App, CycloptsError, Parameter
-
-from sparring.cli import browsing, judging, machine, making, playing
+from sparring.cli.commands import COMMANDS, overview
 from sparring.errors import SparringError
 
-app = App(
-    name="sparring",
-    help="Turn a repository into verified bug-fixing tasks, and referee the patches.",
-    help_epilogue="Start with: sparring forge pypi:sqlparse -n 20",
-    help_format="plaintext",
-    default_parameter=Parameter(negative=()),
-    suppress_keyboard_interrupt=False,
-    result_action="return_value",
-)
-_COMMANDS: tuple[Callable[..., int | None], ...] = (
-    *(making.forge, making.validate, making.gaps),
-    *(browsing.tasks, browsing.show, browsing.checkout, browsing.exec),
-    *(judging.grade, judging.verify),
-    *(playing.play, playing.solve, playing.episodes, playing.summary, playing.prompts),
-    *(machine.env, machine.doctor),
-)
-for position, command in enumerate(_COMMANDS):
-    app.command(command, sort_key=position)
+
+def _run(arguments: list[str]) -> int:
+    if arguments in ([], ["-h"], ["--help"], ["help"]):
+        print(overview())
+        return 0
+    from cyclopts import App, CycloptsError, Parameter
+
+    app = App(
+        name="sparring",
+        help_format="plaintext",
+        default_parameter=Parameter(negative=()),
+        suppress_keyboard_interrupt=False,
+        result_action="return_value",
+    )
+    for module, names in COMMANDS.items():
+        for name in names:
+            app.command(getattr(import_module(f"sparring.cli.{module}"), name))
+    try:
+        return app(arguments, exit_on_error=False) or 0
+    except CycloptsError:
+        return 2
 
 
 def main() -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     try:
-        status = app(exit_on_error=False) or 0
+        status = _run(sys.argv[1:])
         sys.stdout.flush()
-    except CycloptsError:
-        status = 2
     except SparringError as error:
         print(f"error: {error}", file=sys.stderr)
         status = error.exit_status
