@@ -141,6 +141,7 @@ class Config(Recipe):
     model: Player = Player()
     injector: Player = Player()
     solver: Player = Player()
+    builder: Player = Player()
     play: Rules = Rules()
 
     @classmethod
@@ -177,7 +178,7 @@ class Config(Recipe):
             problems = "; ".join(_problem(e["loc"][-1:], e["type"], e["msg"]) for e in error.errors())
             raise InputError(f"Bad option: {problems}.") from error
 
-    def player(self, role: Literal["injector", "solver"]) -> Player:
+    def player(self, role: Literal["injector", "solver", "builder"]) -> Player:
         """`[model]`, overridden by the role's own table."""
         own: Player = getattr(self, role)
         shared = self.model.model_dump(exclude_unset=True, exclude={"api_key_env"} if own.base_url else None)

@@ -1,8 +1,9 @@
 """The records that jobs return and the store keeps."""
 
+from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from sparring.config import Recipe
 
@@ -85,15 +86,22 @@ class EnvironmentRecord(Record):
     """Code files with a copy that a solver can read. No task is made from them."""
     reliable_tests: int = 0
     left_out_tests: int = 0
+    setup: str | None = None
+    """For a mined commit, the environment whose dependencies and build it shares, and on whose tree it is a patch."""
     install_s: float = 0
     baseline_s: float = 0
+
+    @property
+    def installs(self) -> list[Dependencies]:
+        return [each for each in (self.dependencies, self.build_dependencies) if each]
 
 
 class Script(Record):
     """Someone else's way of running tests: the artifact's script, its parser and its optional control command."""
 
     run: str
-    parser: str
+    parser: str | None
+    """With none, the script is one test, which passes if it exits with 0."""
     control: str | None = None
 
 
@@ -110,6 +118,36 @@ class Oracle(Record):
     """Those of `tests` that the bug fails."""
     guard_files: list[str] | None = None
     """The test files that guard the task, where the whole suite is over the grading budget."""
+
+
+class Rating(Record):
+    """A model's opinion of a mined task."""
+
+    agreement: int = Field(ge=1, le=5)
+    """How well the statement, the tests and the fix describe one change."""
+    tests_demand_more: bool
+    gives_away_fix: bool
+    reason: str
+    labelled_by: str
+
+
+class Origin(Record):
+    """Where a mined task came from, and what is known of its quality. A solver must see none of it."""
+
+    commit: str
+    base: str
+    date: datetime
+    pull: int | None = None
+    statement_from: Literal["issue", "pull_request", "commit"]
+    rewritten_by: str | None = None
+    description: str
+    """The statement's prose."""
+    words: int
+    interface: list[str]
+    """The names that the tests need and the start tree lacks."""
+    reach: float | None
+    """The share of the fix's functions whose changed lines the failing tests run, where that is known."""
+    rating: Rating | None = None
 
 
 class Task(Record):
@@ -143,6 +181,9 @@ class Task(Record):
     """The model that made the bug, if one did."""
     parent: str | None = None
     """For a second-order bug, the task at which an attempt failed."""
+    origin: Origin | None = None
+    exception: str | None = None
+    """Why a user has set the task aside."""
     attempts: int = 0
     solve_rate: float | None = None
     """Over the graded `attempts` in the store. Both are filled in when tasks are listed or shown."""
@@ -190,7 +231,7 @@ class Gap(Record):
     diff: str
 
 
-type Role = Literal["injector", "solver"]
+type Role = Literal["injector", "solver", "builder"]
 type StopReason = Literal[
     "submitted",
     "turn_limit",

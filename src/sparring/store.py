@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
+from sparring.config import Recipe
 from sparring.errors import InputError, some
 from sparring.locks import locked
 from sparring.records import EnvironmentRecord, Episode, Gap, Task, Verdict
@@ -18,7 +19,12 @@ FORMAT = 1
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 BEGIN;
-CREATE TABLE environments (id TEXT PRIMARY KEY, origin TEXT NOT NULL, record TEXT NOT NULL);
+CREATE TABLE environments (
+    id TEXT PRIMARY KEY,
+    origin TEXT NOT NULL,
+    setup TEXT REFERENCES environments ON DELETE CASCADE,
+    record TEXT NOT NULL
+);
 CREATE TABLE tasks (
     id TEXT PRIMARY KEY,
     environment TEXT NOT NULL REFERENCES environments ON DELETE CASCADE,
@@ -59,6 +65,13 @@ CREATE TABLE diets (
     environment TEXT NOT NULL REFERENCES environments ON DELETE CASCADE,
     tasks TEXT NOT NULL
 );
+CREATE TABLE changes (
+    key TEXT PRIMARY KEY,
+    outcome TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    task TEXT REFERENCES tasks ON DELETE CASCADE
+) WITHOUT ROWID;
+CREATE TABLE recipes (origin TEXT NOT NULL, record TEXT NOT NULL, UNIQUE (origin, record));
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
@@ -125,11 +138,13 @@ class Store:
 
     def add_environment(self, record: EnvironmentRecord, origin: str) -> None:
         """`origin` names what was asked for, so that asking again finds it without a download."""
-        query = "INSERT INTO environments VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET origin = ?2, record = ?3"
-        self._db.execute(query, (record.id, origin, record.model_dump_json()))
+        query = "INSERT INTO environments VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET origin = ?2, record = ?4"
+        self._db.execute(query, (record.id, origin, record.setup, record.model_dump_json()))
 
     def environments(self, origin: str | None = None) -> list[EnvironmentRecord]:
-        query = "SELECT record FROM environments WHERE ?1 IS NULL OR origin = ?1 OR id = ?1 ORDER BY rowid"
+        """Those with this origin or id, or else all that have a set-up of their own."""
+        where = "origin = ?1 OR id = ?1" if origin else "setup IS ?1"
+        query = f"SELECT record FROM environments WHERE {where} ORDER BY rowid"
         return [EnvironmentRecord.model_validate_json(text) for (text,) in self._db.execute(query, (origin,))]
 
     def environment(self, prefix: str) -> EnvironmentRecord:
@@ -138,9 +153,16 @@ class Store:
     def remove_environment(self, environment: str) -> None:
         self._db.execute("DELETE FROM environments WHERE id = ?", (environment,))
 
+    def revisions(self, setup: str) -> list[str]:
+        """The environments of the mined commits that share this one's set-up."""
+        return [name for (name,) in self._db.execute("SELECT id FROM environments WHERE setup = ?", (setup,))]
+
     def add_task(self, task: Task) -> None:
         query = "INSERT INTO tasks VALUES (?, ?, NULL, ?) ON CONFLICT DO NOTHING"
         self._db.execute(query, (task.id, task.environment, task.model_dump_json()))
+
+    def update_task(self, task: Task) -> None:
+        self._db.execute("UPDATE tasks SET record = ? WHERE id = ?", (task.model_dump_json(), task.id))
 
     def tasks(self, environment: str | None = None, withdrawn: bool = False) -> Iterator[Task]:
         where, values = ("environment = ? AND", [environment]) if environment else ("", [])
@@ -148,7 +170,9 @@ class Store:
         return (Task.model_validate_json(text) for (text,) in self._db.execute(query, [*values, withdrawn]))
 
     def task_counts(self) -> Counter[str]:
-        return Counter(dict(self._db.execute("SELECT environment, count(*) FROM tasks GROUP BY 1").fetchall()))
+        """By environment. A mined task counts for its set-up."""
+        query = "SELECT coalesce(setup, e.id), count(*) FROM tasks JOIN environments e ON e.id = environment GROUP BY 1"
+        return Counter(dict(self._db.execute(query).fetchall()))
 
     def task(self, prefix: str) -> Task:
         row = self._db.execute("SELECT record FROM tasks WHERE id = ?", (self._full_id("tasks", prefix),)).fetchone()
@@ -170,6 +194,23 @@ class Store:
     def candidates(self, environment: str) -> dict[str, str]:
         """The outcome of every candidate that has been tried."""
         return dict(self._db.execute("SELECT key, outcome FROM candidates WHERE environment = ?", (environment,)))
+
+    def add_change(self, key: str, outcome: str, detail: str = "", task: str | None = None) -> None:
+        self._db.execute("INSERT OR REPLACE INTO changes VALUES (?, ?, ?, ?)", (key, outcome, detail, task))
+
+    def change(self, key: str) -> tuple[str, str, str | None] | None:
+        """What came of mining a change: the outcome, its detail, and the task."""
+        row = self._db.execute("SELECT outcome, detail, task FROM changes WHERE key = ?", (key,)).fetchone()
+        return tuple(row) if row else None
+
+    def add_recipe(self, origin: str, recipe: Recipe) -> None:
+        query = "INSERT OR REPLACE INTO recipes VALUES (?, ?)"
+        self._db.execute(query, (origin, recipe.model_dump_json(exclude_defaults=True)))
+
+    def recipes(self, origin: str) -> list[Recipe]:
+        """What builders have worked out for a source, the newest first."""
+        rows = self._db.execute("SELECT record FROM recipes WHERE origin = ? ORDER BY rowid DESC", (origin,))
+        return [Recipe.model_validate_json(text) for (text,) in rows]
 
     def add_gap(self, gap: Gap) -> None:
         query = "INSERT INTO gaps VALUES (?, ?, NULL, ?) ON CONFLICT DO NOTHING"

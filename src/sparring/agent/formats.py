@@ -5,14 +5,12 @@ import re
 from collections.abc import Sequence
 from typing import Protocol
 
-from sparring.agent.model import ToolSchema
-from sparring.agent.tools import SCHEMAS
 from sparring.records import Message, ToolCall
 
 
 class Format(Protocol):
-    tools: Sequence[ToolSchema]
-    """What the server is told of."""
+    is_native: bool
+    """Whether the server is told of the tools."""
     reminder: str
     """For a reply that calls nothing."""
 
@@ -22,7 +20,7 @@ class Format(Protocol):
 
 
 class Native:
-    tools: Sequence[ToolSchema] = SCHEMAS
+    is_native = True
     reminder = "Your reply called no tool. Call bash, edit or create to go on, or submit if you are done."
 
     def calls(self, message: Message) -> list[ToolCall]:
@@ -35,7 +33,7 @@ class Native:
 class Text:
     """Tags with raw text between them, so that code needs no escaping. `templates/system.jinja` teaches it."""
 
-    tools: Sequence[ToolSchema] = ()
+    is_native = False
     reminder = (
         "Your reply held no complete tool call. Write one like this:\n"
         "<function=bash>\n<parameter=command>ls</parameter>\n</function>\n"

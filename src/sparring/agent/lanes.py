@@ -1,10 +1,11 @@
 """Blocking sandbox calls, awaited."""
 
 import asyncio
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
-from typing import Self
+from typing import Any, Self
 
 from sparring.interrupt import interruptible
 
@@ -40,3 +41,17 @@ class Cores:
     async def run[*Arguments, Answer](self, job: Callable[[*Arguments], Answer], *arguments: *Arguments) -> Answer:
         async with self._slots, Lane() as lane:
             return await lane.run(job, *arguments)
+
+
+async def together[T](jobs: Iterable[Coroutine[Any, Any, T]], most: int = sys.maxsize) -> list[T]:
+    """Run jobs side by side, `most` at a time and started in order. The first error stops the rest, and is raised."""
+    room = asyncio.Semaphore(most)
+    started, waiting = [], iter(jobs)
+    try:
+        async with asyncio.TaskGroup() as group:
+            while await room.acquire() and (job := next(waiting, None)):
+                started.append(group.create_task(job))
+                started[-1].add_done_callback(lambda _: room.release())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from errors.exceptions[0].__cause__
+    return [job.result() for job in started]

@@ -12,7 +12,6 @@ from sparring.agent.tools import Action, Malformed, Tools
 from sparring.config import Player
 from sparring.errors import MachineError
 from sparring.records import Conversation, Message, Segment, StopReason, ToolCall, Usage
-from sparring.sandbox import Sandbox
 
 type Review = Callable[[], Awaitable[str | None]]
 """Looks at submitted work, and returns an objection to send it back."""
@@ -28,9 +27,9 @@ class Agent:
     settings: Player = field(default_factory=Player)
     prompts: Prompts = field(default_factory=Prompts)
 
-    async def converse(self, prompt: str, box: Sandbox, lane: Lane, review: Review | None = None) -> Conversation:
+    async def converse(self, prompt: str, tools: Tools, lane: Lane, review: Review | None = None) -> Conversation:
         """Work in a sandbox until there is a reason to stop. A fault is one such reason, and is not raised."""
-        loop, error = _Loop(self, prompt, Tools(box, self.settings.output_chars), lane, review), ""
+        loop, error = _Loop(self, prompt, tools, lane, review), ""
         try:
             stop = await loop.run()
         except MachineError as fault:
@@ -50,7 +49,8 @@ class _Loop:
     def __init__(self, agent: Agent, prompt: str, tools: Tools, lane: Lane, review: Review | None) -> None:
         self.model, self.budget, self.format = agent.model, agent.settings, FORMATS[agent.settings.tool_format]
         self.tools, self.lane, self.review = tools, lane, review
-        system = agent.prompts.system(agent.settings)
+        self.offered = tools.schemas if self.format.is_native else ()
+        system = agent.prompts.system(agent.settings, tools.schemas)
         self.messages = [Message(role="system", content=system), Message(role="user", content=prompt)]
         self.segments: list[Segment] = []
         self.turns, self.usage, self.seconds = 0, Usage(), 0.0
@@ -60,7 +60,7 @@ class _Loop:
         while not (stop := self._reason_to_stop()):
             most = min(self.budget.reply_tokens, self.budget.max_tokens - self.usage.completion_tokens)
             try:
-                reply = await self.model.complete(self.messages, self.format.tools, most)
+                reply = await self.model.complete(self.messages, self.offered, most)
             except ContextFull as full:
                 if not self.turns:  # The model has done nothing that it could be paid for.
                     raise ModelError(f"The first prompt is too long for {self.model.name}: {full}") from full
@@ -97,7 +97,7 @@ class _Loop:
 
     async def _answer(self, call: ToolCall, preface: str) -> str:
         try:
-            action = Action.read(call)
+            action = Action.read(call, self.tools.schemas)
         except Malformed as problem:
             return f"Error: {preface}{problem}"
         self.malformed = 0

@@ -1,5 +1,6 @@
 """Prompt templates: ours, and a user's that take their place."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import jinja2
 from jinja2 import meta
 from jinja2.sandbox import SandboxedEnvironment
 
+from sparring.agent.model import ToolSchema
 from sparring.agent.tools import SCHEMAS
 from sparring.config import Player
 from sparring.errors import InputError
@@ -51,9 +53,9 @@ class Prompts:
                 f"It may use {', '.join(['workspace', *variables])}."
             ) from error
 
-    def system(self, player: Player) -> str:
+    def system(self, player: Player, tools: Sequence[ToolSchema] = SCHEMAS) -> str:
         told = player.model_dump(include={"tool_format", "max_turns", "command_s"})
-        return self.render("system", tools=SCHEMAS, **told)
+        return self.render("system", tools=tools, **told)
 
     def label(self, name: str) -> str:
         """A prompt's name, with a hash of every template that goes into it."""

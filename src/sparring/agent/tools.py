@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from sparring.agent.model import ToolSchema
@@ -30,20 +30,20 @@ _TOOLS: dict[str, tuple[str, dict[str, str]]] = {
     ),
     "submit": ("Hand in your work, once it is done.", {}),
 }
-SCHEMAS: list[ToolSchema] = [
-    {
-        "name": name,
-        "description": description,
-        "parameters": {
-            "type": "object",
-            "properties": {key: {"type": "string", "description": text} for key, text in parameters.items()},
-            "required": list(parameters),
-        },
-    }
-    for name, (description, parameters) in _TOOLS.items()
-]
 _MOST_EDITED = 16 * MB
 _MOST_PATH = 1024
+
+
+def schema(name: str, description: str, parameters: Mapping[str, str]) -> ToolSchema:
+    properties = {key: {"type": "string", "description": text} for key, text in parameters.items()}
+    return {
+        "name": name,
+        "description": description,
+        "parameters": {"type": "object", "properties": properties, "required": list(parameters)},
+    }
+
+
+SCHEMAS = [schema(name, *described) for name, described in _TOOLS.items()]
 
 
 class Malformed(Exception):
@@ -55,11 +55,12 @@ class Action(NamedTuple):
     arguments: Mapping[str, str]
 
     @classmethod
-    def read(cls, call: ToolCall) -> Action:
+    def read(cls, call: ToolCall, schemas: Sequence[ToolSchema] = SCHEMAS) -> Action:
         """Raises `Malformed`."""
-        if call.name not in _TOOLS:
-            raise Malformed(f"There is no tool named {call.name[:80]!r}. The tools are {', '.join(_TOOLS)}.")
-        if not (wanted := _TOOLS[call.name][1]):
+        known = {tool["name"]: tool["parameters"]["required"] for tool in schemas}
+        if call.name not in known:
+            raise Malformed(f"There is no tool named {call.name[:80]!r}. The tools are {', '.join(known)}.")
+        if not (wanted := known[call.name]):
             return cls(call.name, {})
         usage = f"{call.name} takes {', '.join(wanted)}, as text."
         try:
@@ -79,8 +80,14 @@ class Action(NamedTuple):
 class Tools:
     """Carries out actions in one sandbox. `submit` is the caller's to handle."""
 
+    schemas: Sequence[ToolSchema] = SCHEMAS
+
     def __init__(self, box: Sandbox, output_chars: int) -> None:
-        self._box, self._output_chars = box, output_chars
+        self._output_chars = output_chars
+        self.move_to(box)
+
+    def move_to(self, box: Sandbox) -> None:
+        self._box = box
         self._shell, self._scribe = Shell(box), Scribe(box)
 
     def use(self, action: Action, timeout_s: float) -> str:

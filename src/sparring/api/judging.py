@@ -132,11 +132,14 @@ def verify(
                 shelf.store.set_withdrawal(found[-1].task, found[-1].problems)
                 on_result(found[-1])
                 progress.step("verifying", len(found), len(chosen))
-        for name in dict.fromkeys(task.environment for task in chosen):
-            progress.step("running the guard")
-            if failing := retried(verification.failing_guard, env := shelf.get(name)):
-                progress.note(
-                    f"{env.record.source}: these guard tests fail on the solution, and so decide no verdict: "
-                    f"{some(failing)}"
-                )
+        names = dict.fromkeys(task.environment for task in chosen)
+        progress.step("running the guard", 0, len(names))
+        with closing(in_order(verification.failing_guard, map(shelf.get, names), worker_count(jobs))) as guards:
+            for done, (env, failing) in enumerate(guards, 1):
+                progress.step("running the guard", done, len(names))
+                if failing.result():
+                    progress.note(
+                        f"{env.record.source}: these guard tests fail on the solution, and so decide no verdict: "
+                        f"{some(failing.result())}"
+                    )
     return found

@@ -138,7 +138,8 @@ def solve(
     require_positive(attempts=attempts)
     workers = worker_count(jobs)
     with opened(home, config, progress) as shelf:
-        refs = shelf.store.tasks() if tasks is None else [tasks] if isinstance(tasks, (str, Task)) else tasks
+        stored = (task for task in shelf.store.tasks() if not task.exception)
+        refs = stored if tasks is None else [tasks] if isinstance(tasks, (str, Task)) else tasks
         chosen = {task.id: task for task in [usable_task(shelf, ref) for ref in refs]}
         if not chosen:
             raise InputError("There is no task to solve. Make some with `sparring forge SOURCE`.")

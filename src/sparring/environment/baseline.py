@@ -6,11 +6,9 @@ it waits as well: that is too dear, and no task's script holds such a test.
 """
 
 import re
-import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,40 +16,21 @@ from typing import Any
 from sparring.config import MB
 from sparring.environment.environment import BYTECODE, BYTECODE_FOLDER, Environment
 from sparring.environment.log import Log
+from sparring.environment.passes import Pass, Runner, commented, is_lasting, reach_of, run_through
 from sparring.environment.runs import PASSED, Run, run_pytest, selection
-from sparring.environment.suite import Reach, Suite, Traced, file_of
+from sparring.environment.suite import Reach, Suite, file_of
 from sparring.environment.warm import Refused, Warm
 from sparring.errors import printable
-from sparring.languages import language_of
 from sparring.progress import Progress
 from sparring.trees import Snapshot, Tree
 from sparring.workers import in_order
 
 _CHANCE_RUNS = 7
 _LEAST_REPEATED = 1000
-_RESTARTS = 20
 _COMPILING = ("survey", "trace")
-_MAX_ID = 1000
 _STARTUP = re.compile(
     rb"pytest_(plugins|addhooks|cmdline|sessionstart|load_initial)|config\.option\.\w+ *=[^=]|import \*"
 )
-_COMMENT = "a comment that changes nothing, and that any check of the code's text or style will notice  " * 2
-
-type Runner = Callable[[Mapping[str, Any], float], Run]
-
-
-@dataclass
-class Pass:
-    """One pass over some tests, which goes on after a test that hangs or kills the interpreter."""
-
-    statuses: dict[str, str] = field(default_factory=dict)
-    runs: list[Run] = field(default_factory=list)
-
-    def all(self, key: str) -> list[Any]:
-        return [value for run in self.runs for value in run.all(key)]
-
-    def records(self, key: str) -> list[dict[str, Any]]:
-        return [record for run in self.runs for record in run.records if key in record]
 
 
 @dataclass(frozen=True)
@@ -69,7 +48,7 @@ def measure(env: Environment, paths: list[str], jobs: int, log: Log, progress: P
     progress.step("running the tests on the untouched tree, and tracing them")
     discovery = {"tests": None, "paths": paths}
     tracing = partial(
-        _pass, env, partial(_cold, env, Tree(env.base), 102), discovery | {"trace": env.record.layout.code}
+        run_through, env, partial(_cold, env, Tree(env.base), 102), discovery | {"trace": env.record.layout.code}
     )
     (first, suite), traced = _side_by_side(jobs, partial(_first_pass, env, discovery), tracing)
     progress.step(f"running {len(first.statuses)} tests again, in reverse order")
@@ -79,8 +58,8 @@ def measure(env: Environment, paths: list[str], jobs: int, log: Log, progress: P
     _keep_bytecode(env.folder)
     output = "\n".join(run.output(first.statuses) for run in first.runs)
     log.add("the tests on the untouched tree", output)
-    definitions = {test: place for found in first.all("definitions") for test, place in found.items()}
-    reach = _reach(traced, definitions)
+    definitions = first.definitions
+    reach = reach_of(traced, definitions)
     flags = {test.id: test.flags for test in reach.tests}
 
     left_out = {record["uncollected"]: "cannot be collected" for record in first.records("uncollected")}
@@ -89,25 +68,22 @@ def measure(env: Environment, paths: list[str], jobs: int, log: Log, progress: P
             left_out[test] = status
         elif "reads_source" in flags.get(test, ()):
             left_out[test] = "reads the source"
-        elif not _is_lasting(test) or traced.statuses.get(test) != PASSED or test not in reverse:
+        elif not is_lasting(test) or traced.statuses.get(test) != PASSED or test not in reverse:
             left_out[test] = "unreliable"
     doubtful = [test for test in definitions if test not in left_out and flags.get(test) == ["chance"]]
     left_out |= dict.fromkeys(_unlucky(env, suite, doubtful, max(_LEAST_REPEATED, len(definitions))), "unreliable")
     log.add("left out", "\n".join(f"{reason}: {test}" for test, reason in left_out.items()))
 
-    seconds = {record["test"]: round(record["seconds"], 4) for record in first.records("test")}
+    seconds = first.seconds
     tests = {test: seconds[test] for test in definitions if test not in left_out}
     left_out = {printable(test): reason for test, reason in left_out.items()}
-    opened: dict[str, bool] = {}
-    for path, by_test in (item for found in traced.all("opened") for item in found.items()):
-        opened[path] = by_test or opened.get(path, False)
     code = set(env.record.layout.code)
     defining = {
         file_of(test) for test in definitions if file_of(test) not in code or not env.record.layout.inline_tests
     }
     loaded = [path for survey in first.all("survey") for path in survey["files"]]
     return Baseline(
-        suite.model_copy(update={"tests": tests, "left_out": left_out}), reach, loaded, opened, defining, output
+        suite.model_copy(update={"tests": tests, "left_out": left_out}), reach, loaded, traced.opened, defining, output
     )
 
 
@@ -118,7 +94,7 @@ def _side_by_side(jobs: int, *chores: Callable[[], Any]) -> list[Any]:
 
 def _first_pass(env: Environment, discovery: dict[str, Any]) -> tuple[Pass, Suite]:
     """The tests as the project runs them, and as much of what they load as a fork's parent can safely hold."""
-    first = _pass(env, partial(_cold, env, Tree(env.base), 101), discovery | {"explain": True, "survey": True})
+    first = run_through(env, partial(_cold, env, Tree(env.base), 101), discovery | {"explain": True, "survey": True})
     if env.record.recipe.services or not (surveys := first.all("survey")):
         return first, Suite()
     patterns = [(text, flags) for text, flags in surveys[-1]["patterns"] if printable(text) == text]
@@ -140,14 +116,14 @@ def _first_pass(env: Environment, discovery: dict[str, Any]) -> tuple[Pass, Suit
 
 def _reverse_pass(env: Environment, suite: Suite, tests: list[str], jobs: int) -> tuple[set[str], Suite]:
     """The tests that still pass in reverse order, and whether forks can be trusted after all."""
-    tree, files = _commented(env), [file_of(test) for test in tests]
+    tree, files = commented(env), [file_of(test) for test in tests]
     # Two halves that part no file, however many workers there are, so that the result is the same everywhere.
     middle = files.index(files[len(files) // 2]) if files else 0
 
     def passing(how: Suite) -> set[str]:
         def half(some: list[str]) -> Pass:
             with Warm(env, how) as warm:
-                return _pass(env, _warm(warm, tree, 103), selection(some) | {"reverse": True})
+                return run_through(env, _warm(warm, tree, 103), selection(some) | {"reverse": True})
 
         halves = _side_by_side(jobs, *(partial(half, some) for some in (tests[:middle], tests[middle:]) if some))
         return {test for done in halves for test, status in done.statuses.items() if status == PASSED}
@@ -164,7 +140,7 @@ def _unlucky(env: Environment, suite: Suite, tests: list[str], budget: int) -> s
     failed: set[str] = set()
     with Warm(env, suite) as warm:
         for _ in range(min(_CHANCE_RUNS, budget // len(tests)) if tests else 0):
-            again = _pass(env, _warm(warm, Tree(env.base), 104), selection(tests))
+            again = run_through(env, _warm(warm, Tree(env.base), 104), selection(tests))
             failed.update(test for test in tests if again.statuses.get(test) != PASSED)
     return failed
 
@@ -195,52 +171,3 @@ def _warm(warm: Warm, tree: Tree, seed: int) -> Runner:
     if warm.env.record.recipe.services:
         return partial(_cold, warm.env, tree, seed)
     return lambda request, timeout_s: warm.run(tree, request, seed, timeout_s)
-
-
-def _pass(env: Environment, runner: Runner, request: Mapping[str, Any]) -> Pass:
-    done, deadline = Pass(), time.monotonic() + env.limits.baseline_s
-    for _ in range(_RESTARTS):
-        settings = {"skip": list(done.statuses), "each_s": env.limits.test_s / 3}
-        run = runner({**request, **settings}, max(1, deadline - time.monotonic()))
-        done.runs.append(run)
-        done.statuses |= run.native
-        culprits = [test for test in run.all("started") if test not in run.native]
-        done.statuses |= dict.fromkeys(culprits, "hangs or crashes")
-        if run.finished or not culprits or time.monotonic() > deadline:
-            break
-    return done
-
-
-def _commented(env: Environment) -> Tree:
-    changes = {}
-    for path in env.record.layout.code:
-        if language := language_of(path):
-            file = env.base[path]
-            changes[path] = file._replace(data=file.data + f"\n{language.comment}{_COMMENT}\n".encode())
-    return Tree(env.base, changes)
-
-
-def _is_lasting(test: str) -> bool:
-    """False for an id that holds the time, which runs close together agree on, or that cannot be stored."""
-    now = datetime.now(UTC)
-    moments = rf"{now:%Y-%m-%d}|{now:%Y%m%d}|\b{int(now.timestamp()) // 100_000}\d{{5}}|\b{now:%H:%M}:\d\d"
-    return len(test) <= _MAX_ID and not re.search(moments, test) and printable(test) == test
-
-
-def _reach(traced: Pass, definitions: dict[str, Any]) -> Reach:
-    tests: list[Traced] = []
-    masks: dict[str, dict[int, int]] = {}
-    for chunk in traced.records("traced"):
-        for path, groups in chunk["reach"].items():
-            lines = masks.setdefault(path, {})
-            for mask, numbers in groups.items():
-                shifted = int(mask, 16) << len(tests)
-                lines |= {number: lines.get(number, 0) | shifted for number in numbers}
-        for test in chunk["traced"]:
-            name = printable(test["id"])
-            tests.append(Traced(id=name, steps=test["steps"], flags=test["flags"], definition=definitions.get(name)))
-    grouped: dict[str, dict[str, list[int]]] = {path: {} for path in masks}
-    for path, lines in masks.items():
-        for number, mask in lines.items():
-            grouped[path].setdefault(f"{mask:x}", []).append(number)
-    return Reach(tests=tests, lines=grouped)

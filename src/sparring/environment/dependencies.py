@@ -7,6 +7,8 @@ import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import date
+from functools import partial
 from pathlib import Path
 
 import uv
@@ -29,6 +31,8 @@ PROJECT = "/run/project"
 TOOLS = "/run/tools"
 VENV_ENV = {"PATH": f"{VENV}/bin:{PROJECT}/bin:{SYSTEM_PATH}", "VIRTUAL_ENV": VENV, "PYTHONDONTWRITEBYTECODE": "1"}
 _OUTAGE = re.compile(r"dns error|error sending request|operation timed out|Connection refused|tcp connect error")
+# pytest 7 and its dependencies.
+_RUNNER, _RUNNER_SINCE = ("pytest", "pluggy", "iniconfig", "tomli", "py", "packaging", "attrs"), date(2022, 3, 1)
 # The workspace goes on the path after the dependencies, so that it cannot shadow them.
 _FINISH = f"""rm -rf {VENV}/.cache; chmod -R u+rwX {VENV}; cd {VENV}/lib/python3*/site-packages
 printf '%s\\n' {TOOLS} 'import site; site.addsitedir("{PROJECT}/site")' > ~/pth; mv ~/pth zz_workspace.pth"""
@@ -36,6 +40,13 @@ printf '%s\\n' {TOOLS} 'import site; site.addsitedir("{PROJECT}/site")' > ~/pth;
 
 def folder_of(home: Path, dependencies: Dependencies) -> Path:
     return home / "dependencies" / dependencies.key
+
+
+def remove(home: Path, unwanted: list[Dependencies]) -> None:
+    for each in unwanted:
+        with locked(home, each.key):
+            folder_of(home, each).with_suffix(".json").unlink(missing_ok=True)
+            shutil.rmtree(folder_of(home, each), ignore_errors=True)
 
 
 def python_spec(interpreter: Path, venv: Mount, config: Config) -> tuple[list[Mount], list[str]]:
@@ -53,14 +64,23 @@ class Installer:
     config: Config
     log: Log
     progress: Progress
+    as_of: date | None = None
+    """Nothing that was published later is installed, but for what our runner needs."""
 
     def install(
         self, wanted: Wanted, project: str | None = None, script: str | None = None, tree: Files | None = None
     ) -> Dependencies:
         """Install requirements, then run `script` in `tree`. `project` itself is never installed."""
         asked = [wanted.required, wanted.optional, wanted.constraints, project, script and [script, digest(tree or {})]]
-        key = short_hash(str(self.interpreter.path), self.interpreter.version, json.dumps(asked))
+        key = short_hash(str(self.interpreter.path), self.interpreter.version, json.dumps(asked), *self._dated)
         return self._build(key, wanted, project, script, tree)
+
+    @property
+    def _dated(self) -> list[str]:
+        if not self.as_of:
+            return []
+        floor = max(self.as_of, _RUNNER_SINCE)
+        return [f"--exclude-newer={self.as_of}", *(f"--exclude-newer-package={name}={floor}" for name in _RUNNER)]
 
     def restore(
         self,
@@ -117,7 +137,7 @@ class Installer:
                 ("/tmp/locked", File("\n".join(wanted.constraints).encode())),
             ]
         )
-        self._install(lambda *arguments: run("uv", "pip", "install", "--excludes", "/tmp/excludes", *arguments), wanted)
+        self._install(partial(run, "uv", "pip", "install", "--excludes", "/tmp/excludes", *self._dated), wanted)
         if script:
             box.write(tree.items())
             self._need(run("bash", "-ec", script))

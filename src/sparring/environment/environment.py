@@ -23,7 +23,7 @@ from sparring.trees import File, Files, Snapshot, Tree, digest
 OUTPUTS, BYTECODE, SUITE, REACH = "outputs.db", "bytecode.db", "suite.json", "reach.json"
 BYTECODE_FOLDER = "/run/bytecode"
 ARTIFACT_FOLDER = "/artifact"
-_NATIVE_SOURCE = re.compile(
+NATIVE_SOURCE = re.compile(
     r".*\.(c|cc|cpp|cxx|h|hh|hpp|pyx|pxd|pxi|rs|f90|in)|(.*/)?(setup\.py|meson\.build|CMakeLists\.txt)"
 )
 
@@ -39,7 +39,7 @@ class Environment:
         self.record, self.home, self.config = record, home, config
         self.folder = folder or folder_of(home, record.id)
         self.limits = config.limits
-        self.base = Snapshot(self.folder / TREE)
+        self.base: Files = Snapshot(self.folder / TREE)
         self.outputs = Snapshot(self.folder / OUTPUTS)
         self._bytecode: Snapshot | None = None
         self._last_build: tuple[str, Files] = "", {}
@@ -85,7 +85,7 @@ class Environment:
 
     def outputs_for(self, tree: Tree) -> Files:
         record, script = self.record, self.record.recipe.build
-        if not (script and tree.changes) and not (record.compiled and any(map(_NATIVE_SOURCE.fullmatch, tree.changes))):
+        if not (script and tree.changes) and not (record.compiled and any(map(NATIVE_SOURCE.fullmatch, tree.changes))):
             return self.outputs
         # Grading opens several sandboxes for one tree.
         if (last := self._last_build)[0] == (key := digest(tree.changes)):

@@ -94,6 +94,11 @@ def _matching(tree: Files, patterns: list[str]) -> Iterable[str]:
     )
 
 
+def is_test_module(path: str) -> bool:
+    """Whether a file is named as one that defines tests, and not as one that serves them."""
+    return bool(_TEST_NAME.fullmatch(path)) and not _RUNNER.fullmatch(path)
+
+
 def is_stray(path: str) -> bool:
     """Whether a new file is one that tools leave behind."""
     return bool(_STRAY.fullmatch(path))

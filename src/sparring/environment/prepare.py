@@ -5,12 +5,14 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 from pathlib import Path
 
 from sparring.config import Config, Recipe
 from sparring.environment import baseline, copies, dependencies, interpreters, layout, pytest_options, requirements
 from sparring.environment.dependencies import PROJECT, Installer
 from sparring.environment.environment import OUTPUTS, REACH, SUITE, Environment
+from sparring.environment.interpreters import Interpreter
 from sparring.environment.layout import Roles
 from sparring.environment.log import Log, ending
 from sparring.environment.manifests import Manifests
@@ -19,7 +21,7 @@ from sparring.environment.requirements import Declared, Wanted
 from sparring.environment.sources import Fetched, Source, keep_history
 from sparring.errors import InputError, some
 from sparring.progress import Progress
-from sparring.records import Dependencies, EnvironmentRecord
+from sparring.records import Dependencies, EnvironmentRecord, Layout
 from sparring.sandbox import WORKSPACE, system
 from sparring.trees import File, Snapshot, Tree, text_of
 
@@ -37,6 +39,7 @@ def install(
     home: Path,
     config: Config,
     progress: Progress,
+    as_of: date | None = None,
 ) -> EnvironmentRecord:
     """Install the dependencies and build the project whose snapshot is in `folder`."""
     started, log, tree = time.monotonic(), log_of(home, name), fetched.tree
@@ -46,18 +49,14 @@ def install(
     keep_history(fetched, folder)
     manifests = Manifests(tree)
     interpreter = interpreters.choose(manifests, recipe.python, fetched.date)
-    installer = Installer(home, interpreter, config, log, progress)
+    installer = Installer(home, interpreter, config, log, progress, as_of)
     builder = Builder(interpreter.path, config, recipe, fetched.version)
     tools, build = (
         _build_wheel(installer, builder, manifests) if manifests.is_package and not recipe.build else (None, Build())
     )
     declared = build.declared or Declared.from_manifests(manifests)
     found = layout.first_guess(tree, build.shipped, build.roots, recipe)
-    roles = Roles(found, tree)
-    test_code = "\n".join(text_of(tree, path) for path in tree if path.endswith(".py") and roles.of(path) == "test")
-    installed = installer.install(
-        requirements.choose(manifests, declared, recipe, test_code), declared.name, recipe.install, tree
-    )
+    installed = installer.install(wanted(manifests, declared, recipe, found), declared.name, recipe.install, tree)
     venv = dependencies.folder_of(home, installed)
     if recipe.build:
         try:
@@ -87,6 +86,31 @@ def install(
     )
 
 
+def wanted(manifests: Manifests, declared: Declared, recipe: Recipe, found: Layout) -> Wanted:
+    tree, roles = manifests.tree, Roles(found, manifests.tree)
+    test_code = "\n".join(text_of(tree, path) for path in tree if path.endswith(".py") and roles.of(path) == "test")
+    return requirements.choose(manifests, declared, recipe, test_code)
+
+
+def with_interpreter(record: EnvironmentRecord, home: Path) -> EnvironmentRecord:
+    """If its Python is gone, the record with another of that version, for which it must be installed again."""
+    if Path(record.interpreter).exists():
+        return record
+    found = interpreters.require(record.python.rpartition(".")[0])
+    dependencies.remove(home, record.installs)
+    return record.model_copy(update={"interpreter": str(found.path)})
+
+
+def restore(env: Environment, progress: Progress) -> None:
+    """Install the dependencies again, if they were removed."""
+    record = env.record
+    interpreter = Interpreter(Path(record.interpreter), record.python)
+    installer = Installer(env.home, interpreter, env.config, log_of(env.home, record.id), progress)
+    installer.restore(record.dependencies, record.project, record.recipe.install, env.base)
+    if record.build_dependencies:
+        installer.restore(record.build_dependencies)
+
+
 def _build_wheel(installer: Installer, builder: Builder, manifests: Manifests) -> tuple[Dependencies | None, Build]:
     """A project that does not build may still run from its folder."""
     requires = manifests.build_system[0]
@@ -102,21 +126,27 @@ def _build_wheel(installer: Installer, builder: Builder, manifests: Manifests) -
         return None, Build()
 
 
-def survey(env: Environment, jobs: int, progress: Progress) -> EnvironmentRecord:
-    """Run the baseline on a freshly installed environment, and hide the copies of its code."""
-    started, log, record = time.monotonic(), log_of(env.home, env.record.id), env.record
+def plan_tests(env: Environment) -> list[str]:
+    """Settle how pytest is called, in the environment's record. Returns the paths in which to discover tests."""
+    record = env.record
     args, paths = pytest_options.plan(Manifests(env.base), record.layout, record.recipe)
     if any(pin.startswith("hypothesis==") for pin in record.dependencies.pins):
         args.append("--hypothesis-seed=0")
     found = record.layout.model_copy(update={"inline_tests": "--doctest-modules" in args})
-    env.record = record = record.model_copy(update={"pytest_args": args, "layout": found})
+    env.record = record.model_copy(update={"pytest_args": args, "layout": found})
+    return paths
+
+
+def survey(env: Environment, jobs: int, progress: Progress) -> EnvironmentRecord:
+    """Run the baseline on a freshly installed environment, and hide the copies of its code."""
+    started, log, paths = time.monotonic(), log_of(env.home, env.record.id), plan_tests(env)
     with ThreadPoolExecutor(1) as pool:
-        search = pool.submit(_copies, env)
+        search = pool.submit(find_copies, env)
         measured = baseline.measure(env, paths, jobs, log, progress)
     opened = measured.opened | {
         p.removeprefix(f"{WORKSPACE}/"): True for p in measured.loaded if p.startswith(WORKSPACE)
     }
-    found = layout.observed(found, env.base, measured.defining, opened)
+    found = layout.observed(env.record.layout, env.base, measured.defining, opened)
     seen = search.result()
     needed = [copy for copy in seen if copy.is_needed(measured.loaded)]
     exposed = sorted({copy.holds for copy in needed if copy.holds})
@@ -130,7 +160,7 @@ def survey(env: Environment, jobs: int, progress: Progress) -> EnvironmentRecord
             f"{count} {reason}" for reason, count in Counter(measured.suite.left_out.values()).most_common()
         )
         progress.note(f"{len(measured.suite.tests)} tests pass reliably; left out: {reasons} (see {log.path})")
-    _try_checks(env, log)
+    try_checks(env, log)
     update = {
         "layout": found,
         "masks": sorted({path for copy in seen if copy not in needed for path in copy.mask}),
@@ -139,16 +169,16 @@ def survey(env: Environment, jobs: int, progress: Progress) -> EnvironmentRecord
         "left_out_tests": len(measured.suite.left_out),
         "baseline_s": time.monotonic() - started,
     }
-    return record.model_copy(update=update)
+    return env.record.model_copy(update=update)
 
 
-def _copies(env: Environment) -> list[copies.Copy]:
+def find_copies(env: Environment) -> list[copies.Copy]:
     spec, own, found = env.spec(testing=False), system.own_python(), env.record.layout
     mounts = dict.fromkeys([*system.system_mounts(False), *system.python_mounts(own), *spec.mounts])
     return copies.find(env.base, found.code, found.roots, mounts, [*spec.masks, *system.package_folders(own)])
 
 
-def _try_checks(env: Environment, log: Log) -> None:
+def try_checks(env: Environment, log: Log) -> None:
     for name, check in env.record.recipe.checks.items():
         with env.sandbox(Tree(env.base), cached=False) as box:
             result = log.command([check.run], box.run(["bash", "-c", check.run], timeout_s=env.limits.grade_s))

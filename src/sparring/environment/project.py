@@ -114,6 +114,8 @@ def _take_apart(wheel: dict[str, bytes], tree: Files) -> Build:
     outputs = {
         f"{PROJECT}/site/{n}": File(data) for n, data in wheel.items() if n.startswith(info) and n != info + "RECORD"
     }
+    # The long description may quote a changelog, and so a mined commit's fix.
+    outputs[f"{PROJECT}/site/{info}METADATA"] = File(wheel[info + "METADATA"].partition(b"\n\n")[0] + b"\n")
     outputs |= _commands(wheel.get(info + "entry_points.txt", b"").decode(errors="replace"))
     packaged = {
         re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", n): data for n, data in wheel.items() if not n.startswith(info)

@@ -16,6 +16,8 @@ from sparring.sandbox import Result, Sandbox, Spec, open_sandbox
 from sparring.trees import File, Tree
 
 PASSED = "passed"
+WHOLE_SCRIPT = "evaluation.sh"
+"""The one test of a script that is judged by its exit status."""
 # The workspace must not be on the path while the runner is imported.
 RUNNER = ("python", "-c", "import sys; del sys.path[0]; from sparring_target.main import main; main()")
 _SEVERITY = {PASSED: 0, "skipped": 1}
@@ -118,6 +120,8 @@ def run_script(
     observer = {"PYTEST_PLUGINS": "sparring_target.observer", "SPARRING_REQUEST": f"{ARTIFACT_FOLDER}/request.json"}
     command = ["bash", "-c", f"exec bash {ARTIFACT_FOLDER}/test_script.sh 2>&1"]
     run = Run.read(box.run(command, env=seeded(seed) | observer, timeout_s=timeout_s))
+    if script.parser is None:
+        return replace(run, parsed={WHOLE_SCRIPT: PASSED if run.result.ok else "failed"})
     parsed, problem = _parse(env, script.parser, run.result.stdout)
     return replace(run, parsed=parsed, problem=problem)
 

@@ -5,15 +5,13 @@ from functools import lru_cache
 from pathlib import Path
 
 from sparring.config import Config
-from sparring.environment import dependencies, interpreters, prepare
-from sparring.environment.dependencies import Installer
+from sparring.environment import dependencies, prepare, revisions
 from sparring.environment.environment import Environment, folder_of
-from sparring.environment.interpreters import Interpreter
 from sparring.environment.sources import Source, fetch
-from sparring.errors import MachineError
+from sparring.errors import InputError, MachineError
 from sparring.locks import locked
 from sparring.progress import SILENT, Progress
-from sparring.records import Dependencies, EnvironmentRecord
+from sparring.records import EnvironmentRecord
 from sparring.store import Store
 from sparring.trees import digest, short_hash
 
@@ -32,31 +30,21 @@ class Shelf:
                     f"The store has lost the files of environment {record.id}. "
                     f"Remove it with `sparring env remove --tasks {record.id}`."
                 )
-            if not Path(record.interpreter).exists():
-                minor = record.python.rpartition(".")[0]
-                record = record.model_copy(update={"interpreter": str(interpreters.require(minor).path)})
-                self._drop(_dependencies_of(record))
-                self.store.add_environment(record, record.id)
+            if record.setup:
+                return revisions.load(self.get(record.setup, installed), record.model_dump_json())
+            if (moved := prepare.with_interpreter(record, self.store.home)) != record:
+                self.store.add_environment(record := moved, record.id)
             env = _loaded(record.model_dump_json(), self.store.home, self.config.model_dump_json(exclude_unset=True))
             if not (installed or record.compiled or record.recipe.build):
                 return env
-            interpreter = Interpreter(Path(record.interpreter), record.python)
-            installer = Installer(
-                env.home, interpreter, self.config, prepare.log_of(env.home, record.id), self.progress
-            )
-            installer.restore(record.dependencies, record.project, record.recipe.install, env.base)
-            if record.build_dependencies:
-                installer.restore(record.build_dependencies)
+            prepare.restore(env, self.progress)
             self._open[name] = env
         return self._open[name]
 
     def for_source(self, spec: str, jobs: int, refresh: bool = False) -> Environment:
         """The source's environment. A folder is read again each time, and a download only with `refresh`."""
         source, home = Source(spec), self.store.home
-        origin = short_hash(
-            spec if source.is_remote else str(Path(spec).absolute()),
-            self.config.recipe_for(spec, None).model_dump_json(),
-        )
+        origin = short_hash(source.address, self.config.recipe_for(spec, None).model_dump_json())
         with locked(home, origin, self.progress):
             known = self.store.environments(origin) if source.is_remote and not refresh else []
             if known and known[-1].reliable_tests:
@@ -89,38 +77,34 @@ class Shelf:
 
     def disk_bytes(self, record: EnvironmentRecord) -> tuple[int, int]:
         """The environment's own files, and its dependencies, which others may share."""
-        shared = sum(_size(dependencies.folder_of(self.store.home, each)) for each in _dependencies_of(record))
-        return _size(folder_of(self.store.home, record.id)), shared
+        shared = sum(_size(dependencies.folder_of(self.store.home, each)) for each in record.installs)
+        return sum(map(_size, self._folders(record))), shared
+
+    def _folders(self, record: EnvironmentRecord) -> list[Path]:
+        return [folder_of(self.store.home, name) for name in (record.id, *self.store.revisions(record.id))]
 
     def remove(self, record: EnvironmentRecord, with_tasks: bool) -> bool:
         """Free an environment's disk. Returns whether it is gone: one with tasks keeps its tree unless `with_tasks`."""
+        if record.setup:
+            raise InputError(f"{record.id} is one commit of the environment {record.setup}, and goes with that.")
         is_gone = with_tasks or not self.store.task_counts()[record.id]
         others = [other for other in self.store.environments() if other.id != record.id]
         if is_gone:
+            folders = self._folders(record)
             self.store.remove_environment(record.id)
-            shutil.rmtree(folder_of(self.store.home, record.id), ignore_errors=True)
+            for folder in folders:
+                shutil.rmtree(folder, ignore_errors=True)
             prepare.log_of(self.store.home, record.id).path.unlink(missing_ok=True)
-        kept = {each.key for other in others for each in _dependencies_of(other)} if is_gone else set()
-        self._drop([each for each in _dependencies_of(record) if each.key not in kept])
+        kept = {each.key for other in others for each in other.installs} if is_gone else set()
+        dependencies.remove(self.store.home, [each for each in record.installs if each.key not in kept])
         self._open.clear()
         return is_gone
-
-    def _drop(self, unwanted: list[Dependencies]) -> None:
-        for each in unwanted:
-            with locked(self.store.home, each.key):
-                folder = dependencies.folder_of(self.store.home, each)
-                folder.with_suffix(".json").unlink(missing_ok=True)
-                shutil.rmtree(folder, ignore_errors=True)
 
 
 @lru_cache(maxsize=32)
 def _loaded(record: str, home: Path, config: str) -> Environment:
     """Calls in one process share what an environment has read from disk."""
     return Environment(EnvironmentRecord.model_validate_json(record), home, Config.model_validate_json(config))
-
-
-def _dependencies_of(record: EnvironmentRecord) -> list[Dependencies]:
-    return [each for each in (record.dependencies, record.build_dependencies) if each]
 
 
 def _size(folder: Path) -> int:

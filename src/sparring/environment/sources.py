@@ -36,6 +36,17 @@ class Source:
         return bool(re.match(r"pypi:|[a-z+]+://|[\w.-]+@[\w.-]+:", self.spec))
 
     @property
+    def address(self) -> str:
+        """The same from any working folder."""
+        return self.spec if self.is_remote else str(Path(self.spec).expanduser().absolute())
+
+    @property
+    def remote(self) -> tuple[str, str]:
+        """A git URL, and the revision that follows its `#`."""
+        url, _, revision = self.spec.removeprefix("git+").partition("#")
+        return url, revision
+
+    @property
     def label(self) -> str:
         """Its name in records, with no credentials and no path of this machine."""
         if self.spec.startswith("file://") or not self.is_remote:
@@ -92,11 +103,11 @@ def keep_history(fetched: Fetched, folder: Path) -> None:
 
 
 def _clone(source: Source, folder: Path) -> Path:
-    url, _, revision = source.spec.removeprefix("git+").partition("#")
+    url, revision = source.remote
     try:
         git("clone", "-q", "-c", "core.autocrlf=false", "--", url, "clone", cwd=folder, as_user=True)
         if revision:
-            git("-C", "clone", "switch", "-q", "--detach", "--", _revision(folder / "clone", revision), cwd=folder)
+            git("-C", "clone", "switch", "-q", "--detach", "--", resolve(folder / "clone", revision), cwd=folder)
         git(
             "-C",
             "clone",
@@ -110,14 +121,23 @@ def _clone(source: Source, folder: Path) -> Path:
             ok=(0, 1, 128),
         )
     except GitError as error:
-        reason = without_credentials(error.reason)
-        is_outage = re.search(r"resolve host|timed out|[Cc]ould ?n.t connect|Failed to connect|error: 5\d\d", reason)
-        kind = MachineError if is_outage else InputError
-        raise kind(f"Cannot clone {source.label}: {reason}\nCheck the URL, the network and your access.") from error
+        raise unreachable(source, error) from error
     return folder / "clone"
 
 
-def _revision(clone: Path, name: str) -> str:
+def unreachable(source: Source, error: GitError) -> InputError | MachineError:
+    reason = without_credentials(error.reason)
+    is_outage = re.search(r"resolve host|timed out|[Cc]ould ?n.t connect|Failed to connect|error: 5\d\d", reason)
+    kind = MachineError if is_outage else InputError
+    return kind(f"Cannot clone {source.label}: {reason}\nCheck the URL, the network and your access.")
+
+
+def belongs(path: str) -> bool:
+    """Whether a source's file is part of its tree."""
+    return path != FILE_NAME and is_inside(path) and not _DERIVED.search(path)
+
+
+def resolve(clone: Path, name: str) -> str:
     for candidate in (name, f"origin/{name}"):
         if found := git("rev-parse", "-q", "--verify", "--end-of-options", candidate, cwd=clone, ok=(0, 1)).strip():
             return found.decode()
@@ -176,7 +196,7 @@ def _snapshot(folder: Path, files: Iterable[tuple[str, File]]) -> tuple[Snapshot
         for path, file in files:
             if path == FILE_NAME:
                 config = file.data
-            elif is_inside(path) and not _DERIVED.search(path):
+            elif belongs(path):
                 yield path, file
 
     tree = Snapshot.write(folder / TREE, kept())

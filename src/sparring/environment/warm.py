@@ -1,4 +1,4 @@
-"""Fast runs for our own injectors' trees: forks of a process that has pytest and the dependencies loaded.
+"""Fast runs of a repository's own trees and our injectors': forks of a process with pytest and dependencies loaded.
 
 No submitted patch and no foreign script ever runs here.
 """
@@ -15,7 +15,7 @@ from sparring.environment.suite import Suite
 from sparring.errors import SandboxError
 from sparring.records import Oracle
 from sparring.sandbox import HOME, WORKSPACE, Sandbox
-from sparring.trees import Tree
+from sparring.trees import Tree, parents
 
 _DONE = b"sparring-run-ended"
 _RUNS_PER_SANDBOX = 5000  # Each leaves a little bytecode behind.
@@ -92,7 +92,11 @@ class Warm:
             self._box = self._stack.enter_context(self.env.sandbox(self._tree))
         dirty = [path.removeprefix(f"{WORKSPACE}/") for path in self._box.changed(WORKSPACE, "/tmp", HOME, "/dev/shm")]
         repairs = {path: tree.get(path) or self.env.outputs.get(path) for path in dirty}
-        self._box.write({**repairs, **self._tree.changes_to(tree)}.items())
+        changes = self._tree.changes_to(tree)
+        # An empty folder could still be imported, as a namespace package.
+        if emptied := {folder for path, file in changes.items() if not file for folder in parents(path)}:
+            emptied -= {folder for path in (*tree, *self.env.outputs) for folder in parents(path)}
+        self._box.write({**dict.fromkeys(sorted(emptied)), **repairs, **changes}.items())
         self._tree, self._runs = tree, self._runs + 1
         return self._box
 

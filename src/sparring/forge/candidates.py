@@ -50,7 +50,7 @@ def ideas(code: Code, strategy: Strategy, seed: int) -> Iterator[Idea]:
     streams: list[tuple[Iterator[Idea], float]] = []
     if strategy in ("mixed", "removal"):
         removal = Removal(code, rng("removal"))
-        streams += [(removal.single(), 5), (removal.across_files(), 3)]
+        streams += [(removal.single(), 5), (removal.across_files(), 4)]
     if strategy in ("mixed", "history"):
         streams.append((history.ideas(code, rng("history")), 4))
     if strategy == "direct":

@@ -18,7 +18,8 @@ class Language:
     grammar: Callable[[], object]
     query: str
     """Captures `function`, `class`, `block`, `branch` (a clause that can go), `condition`, `operator`, `number`,
-    `argument` (one that can go), `local`, `name` and `inert` (text with no effect, such as documentation)."""
+    `argument` (one that can go), `local`, `name`, `export` (a name other than a definition's that other files can use)
+    and `inert` (text with no effect, such as documentation)."""
     wrappers: frozenset[str]
     """Nodes that belong to the definition inside them, such as decorators."""
     swaps: Mapping[str, tuple[str, ...]]

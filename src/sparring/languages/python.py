@@ -30,6 +30,10 @@ _QUERY = """
 (keyword_argument) @argument
 (assignment left: (identifier) @local)
 (identifier) @name
+(module (expression_statement (assignment left: (identifier) @export)))
+(module (import_from_statement name: [(dotted_name) @export (aliased_import alias: (_) @export)]))
+(class_definition body: (block (expression_statement (assignment left: (identifier) @export))))
+(assignment left: (attribute object: (identifier) attribute: (identifier) @export))
 [(comment) (type) (pass_statement) (expression_statement . [(string) (ellipsis)] .)] @inert
 """
 _PAIRS = """< <=|> >=|== !=|is,is not|in,not in|and or|+ -|* //|+= -=|True False|break continue|min max|any all

@@ -98,6 +98,15 @@ class Source:
         node = definition.child_by_field_name("name")
         return self.text(node).decode(errors="replace") if node else ""
 
+    def header(self, definition: Node) -> str:
+        """A definition's signature, on one line."""
+        body = definition.child_by_field_name("body")
+        parts = [node for node in definition.children if not node.is_extra and node != body]
+        comments = [node for node in self.find("inert", definition) if node.is_extra]
+        cuts = [Edit(n.start_byte - definition.start_byte, n.end_byte - definition.start_byte) for n in comments]
+        text = splice(self.data[definition.start_byte : parts[-1].end_byte], cuts).decode(errors="replace")
+        return re.sub(r"(?<=\() |,? (?=\))", "", " ".join(text.split())).removesuffix(":")
+
     def whole(self, definition: Node) -> Node:
         parent = definition.parent
         return parent if parent and parent.type in self.language.wrappers else definition

@@ -6,13 +6,12 @@ An episode's id follows from its place in the run, so a run that is started agai
 import asyncio
 import random
 import secrets
-import sys
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from sparring.agent.lanes import Cores
+from sparring.agent.lanes import Cores, together
 from sparring.agent.loop import Agent
 from sparring.agent.model import ModelError
 from sparring.config import Endpoint, Rules
@@ -247,17 +246,3 @@ class Game:
             seeds = Seeds(env, tasks, self.store.episodes(name))
             self._memories[name] = _Memory(seeds, Known(tasks), self.store.candidates(name))
         return self._memories[name]
-
-
-async def together[T](jobs: Iterable[Coroutine[Any, Any, T]], most: int = sys.maxsize) -> list[T]:
-    """Run jobs side by side, `most` at a time and started in order. The first error stops the rest, and is raised."""
-    room = asyncio.Semaphore(most)
-    started, waiting = [], iter(jobs)
-    try:
-        async with asyncio.TaskGroup() as group:
-            while await room.acquire() and (job := next(waiting, None)):
-                started.append(group.create_task(job))
-                started[-1].add_done_callback(lambda _: room.release())
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from errors.exceptions[0].__cause__
-    return [job.result() for job in started]

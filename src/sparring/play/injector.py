@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sparring.agent.lanes import Cores, Lane
 from sparring.agent.loop import Agent
 from sparring.agent.prompts import Prompts
-from sparring.agent.tools import cut
+from sparring.agent.tools import Tools, cut
 from sparring.config import MB, Config
 from sparring.environment.environment import ARTIFACT_FOLDER, Environment
 from sparring.environment.runs import Cold
@@ -130,7 +130,7 @@ async def inject(
     try:
         async with Lane() as lane:
             box = await lane.enter(workspace(env))
-            fields |= await agent.converse(text, box, lane, review)
+            fields |= await agent.converse(text, Tools(box, agent.settings.output_chars), lane, review)
             if not fields["error"]:
                 fields["artifact"] = await lane.run(collect, env, box)
     except SandboxError as error:

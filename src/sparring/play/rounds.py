@@ -5,11 +5,12 @@ import random
 from collections.abc import Callable, Sequence
 from itertools import count, product
 
+from sparring.agent.lanes import together
 from sparring.environment.environment import Environment
 from sparring.errors import InputError, MachineError
 from sparring.forge.driver import Forged
 from sparring.play import curriculum
-from sparring.play.game import Game, together
+from sparring.play.game import Game
 from sparring.progress import Progress
 from sparring.records import Task
 from sparring.trees import short_hash
@@ -73,7 +74,7 @@ class Match:
             names = list(waiting)[: rules.second_order]
             if rules.frontier:
                 source, taken = self.env.record.source, {own, *names}
-                stored = [task.id for task in store.tasks() if task.source == source and task.id not in taken]
+                stored = [t.id for t in store.tasks() if t.source == source and t.id not in taken and not t.exception]
                 counts = store.solve_counts(self.game.agents["solver"].model.name)
                 names += curriculum.frontier(stored, counts, rules.frontier, random.Random(key))
             store.add_diet(key, self.env.record.id, names)

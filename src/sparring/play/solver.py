@@ -7,6 +7,7 @@ from typing import Any
 from sparring import patches
 from sparring.agent.lanes import Lane
 from sparring.agent.loop import Agent
+from sparring.agent.tools import Tools
 from sparring.environment.environment import Environment
 from sparring.errors import SandboxError
 from sparring.play.rewards import Attempt, solver_reward
@@ -26,7 +27,7 @@ async def attempt(env: Environment, agent: Agent, task: Task, blank: Episode) ->
         async with Lane() as lane:
             start = await lane.run(lambda: States(env, task).start)
             space = await lane.enter(open_workspace(env, start))
-            fields |= await agent.converse(prompt, space.box, lane)
+            fields |= await agent.converse(prompt, Tools(space.box, agent.settings.output_chars), lane)
             if not fields["error"]:
                 fields["patch"] = await lane.run(space.patch)
     except SandboxError as error:

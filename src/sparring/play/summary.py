@@ -42,7 +42,9 @@ def summarise(episodes: Sequence[Episode], tasks: Iterable[Task]) -> Summary:
     standings = [_standing(group) for group in _grouped(episodes, lambda e: (e.role, e.model, e.prompt))]
     standings.sort(key=_rank)
     usage = {str(group[0].role): _spent(group) for group in _grouped(episodes, lambda episode: episode.role)}
-    bugs = _grouped((task for task in tasks if task.order == 1), lambda task: task.environment)
+    bugs = _grouped(
+        (task for task in tasks if task.kind == "injected" and task.order == 1), lambda task: task.environment
+    )
     return Summary(standings=standings, usage=usage, spread=[spread(group[0].source, group) for group in bugs])
 
 

@@ -13,6 +13,7 @@ from sparring.agent.formats import FORMATS
 from sparring.agent.loop import Agent
 from sparring.agent.model import Model
 from sparring.agent.prompts import Prompts
+from sparring.agent.tools import SCHEMAS
 from sparring.config import Config, Player
 from sparring.errors import InputError
 from sparring.play import injector
@@ -56,7 +57,7 @@ def seated(
         try:
             for client, settings in clients.values():
                 progress.step(f"asking for {client.name}")
-                run(client.check(FORMATS[settings.tool_format].tools))
+                run(client.check(SCHEMAS if FORMATS[settings.tool_format].is_native else ()))
             yield run, agents
         finally:
             runner.run(leave())
@@ -100,7 +101,6 @@ def _try_prompts(role: Role, agent: Agent, config: Config) -> None:
     agent.prompts.system(agent.settings)
     if role == "solver":
         agent.prompts.render("solver", statement="statement")
-        return
-    for strategy in injector.STRATEGIES:
+    for strategy in injector.STRATEGIES if role == "injector" else ():
         for hint in ("hint", None):
             injector.prompt(agent.prompts, config, strategy, hint, hint)

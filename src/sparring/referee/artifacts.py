@@ -99,6 +99,8 @@ class Artifact:
 def files_of(env: Environment, task: Task) -> dict[str, File]:
     """A task as an artifact that needs nothing of sparring's to run."""
     states, oracle = States(env, task), task.oracle
+    if oracle.script and oracle.script.parser is None:
+        raise InputError(f"Task {task.id} is judged by an exit status and has no parser, so it makes no artifact.")
     arguments = [*env.record.pytest_args, *selection(oracle.tests)["paths"]]
     own = _SCRIPT.format(tests=json.dumps(oracle.tests, indent=4, ensure_ascii=False), arguments=arguments)
     script = oracle.script or Script(run=own, parser=_PARSER)

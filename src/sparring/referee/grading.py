@@ -18,7 +18,7 @@ from sparring.referee.states import States
 from sparring.referee.tampering import Inquiry
 from sparring.trees import Changes, Tree
 
-_CONFIRMATIONS = 3
+_CONFIRMATIONS = 5
 _SUSPECTS = 20
 
 
@@ -81,7 +81,7 @@ class Referee:
         if still or newly:
             if still == task.fail_to_pass and newly == task.pass_to_pass:
                 self._bench.require_working_solution()
-            is_overfitted = not newly and set(still) <= set(task.hidden)
+            is_overfitted = not newly and set(still) <= set(task.hidden) < set(task.fail_to_pass)
             detail = "The shown tests pass, but hidden tests of the same behaviour fail."
             raise Unresolved(
                 "overfitted" if is_overfitted else "tests_failed",

@@ -8,7 +8,7 @@ from sparring.environment.layout import Roles
 from sparring.languages import language_of
 from sparring.languages.regions import changed_lines, without_definitions
 from sparring.languages.syntax import Edit, parse, splice
-from sparring.trees import Changes, File, Tree
+from sparring.trees import Changes, File, Files, Tree
 
 type Definition = tuple[str, str]
 
@@ -69,7 +69,7 @@ def split(env: Environment, roles: Roles, buggy: Tree, start: Tree, failing: lis
     ]
     reached = {group: {n for n, site in enumerate(sites) if site & tests} for group, tests in members.items()}
     # A test that the weakening left as it was is in plain sight, and is no part of the statement either.
-    weakened = [group for group in groups if _text(roles, buggy, group) != _text(roles, start, group)]
+    weakened = [group for group in groups if is_changed(roles, start, buggy, group)]
     hidden: list[Definition] = []
     for group in reversed(weakened):
         shown = [other for other in groups if other != group and other not in hidden]
@@ -102,7 +102,11 @@ def _traced(env: Environment, test: str) -> int | None:
     return best[0] if len(best) == 1 else None
 
 
-def _text(roles: Roles, tree: Tree, definition: Definition) -> bytes | None:
+def is_changed(roles: Roles, before: Files, after: Files, definition: Definition) -> bool:
+    return _text(roles, before, definition) != _text(roles, after, definition)
+
+
+def _text(roles: Roles, tree: Files, definition: Definition) -> bytes | None:
     path, name = definition
     language = language_of(path)
     if path not in tree or not language:

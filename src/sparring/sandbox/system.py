@@ -10,6 +10,7 @@ _ROOTS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 # Only these: /etc also holds password hashes, keys and index credentials.
 _ETC = ("alternatives", "ld.so.cache", "mime.types", "protocols", "services", "os-release", "fonts")
 _NETWORK_ETC = ("resolv.conf", "hosts", "ssl/certs", "ssl/cert.pem", "pki/tls/certs", "pki/ca-trust", "ca-certificates")
+_PYTHON_FOLDERS = ("bin", "lib", "lib64", "include", "ssl", "compiler_compat", "share/zoneinfo", "share/terminfo")
 _PACKAGE_FOLDERS = ("lib*/python*/*-packages", "lib*/python*/ensurepip", "share/python-wheels", "src")
 
 
@@ -33,7 +34,7 @@ def python_mounts(python: Path) -> list[Mount]:
     """An interpreter's own folders, without the rest of its prefix, which may be a home folder."""
     if python.is_relative_to("/usr"):
         return []
-    folders = (python.parents[1] / name for name in ("bin", "lib", "lib64", "include", "ssl", "compiler_compat"))
+    folders = (python.parents[1] / name for name in _PYTHON_FOLDERS)
     return [Mount(folder, str(folder)) for folder in folders if folder.is_dir()]
 
 

@@ -81,6 +81,7 @@ class Selection:
     def __init__(self, report: Report, request: dict[str, Any]) -> None:
         self.report, self.request = report, request
         self.tests = None if request.get("tests") is None else set(request["tests"])
+        self.ignored = {WORKSPACE + path for path in request.get("ignore", ())}
         self.names = {part for test in self.tests or () for part in test.partition("[")[0].split("::")[1:]}
         self.paths = {WORKSPACE + "/".join(path.split("/")[:n]) for path in request["paths"] for n in range(1, 64)}
 
@@ -93,6 +94,8 @@ class Selection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Any) -> bool | None:
+        if str(collection_path) in self.ignored:
+            return True
         is_wanted = self.tests is None or str(collection_path) in self.paths or collection_path.name == "__init__.py"
         return None if is_wanted else True
 
