@@ -185,16 +185,24 @@ class Repo:
         assert old.encode() in data
         return self.write({name: data.replace(old.encode(), new.encode(), 1)})
 
-    def git(self, *args, stdin=None):
-        identity = ("-c", "user.name=tester", "-c", "user.email=tester@localhost")
-        command = ["git", *identity, *args]
-        return subprocess.run(command, cwd=self.path, input=stdin, check=True, capture_output=True).stdout
+    def append(self, name, text):
+        return self.write({name: f"{self.read(name)}\n\n{dedent(text).lstrip('\n')}".encode()})
 
-    def commit(self, message="Change"):
+    def git(self, *args, stdin=None, date=None):
+        identity = ("-c", "user.name=tester", "-c", "user.email=tester@localhost")
+        env = os.environ | {f"GIT_{role}_DATE": f"{date}T12:00:00Z" for role in ("AUTHOR", "COMMITTER") if date}
+        command = ["git", *identity, *args]
+        return subprocess.run(command, cwd=self.path, input=stdin, env=env, check=True, capture_output=True).stdout
+
+    @property
+    def head(self):
+        return self.git("rev-parse", "HEAD").decode().strip()
+
+    def commit(self, message="Change", date=None):
         if not (self.path / ".git").exists():
             self.git("init", "-q")
         self.git("add", "-A")
-        self.git("commit", "-qm", message)
+        self.git("commit", "-qm", message, date=date)
         return self
 
     def apply(self, patch):

@@ -72,6 +72,8 @@ class Recipe(Section):
     requirements: list[str] | None = None
     extra_requirements: list[str] = []
     install: str | None = None
+    credentials: bool = True
+    """Whether `install` gets the package index's credentials."""
     build: str | None = None
     pytest_args: list[str] | None = None
     doctests: bool | None = None
@@ -81,6 +83,11 @@ class Recipe(Section):
     control: str | None = None
     checks: dict[str, Check] = {}
     services: dict[str, Service] = {}
+
+    def under(self, other: Recipe) -> Recipe:
+        """With the other's settings laid over these, key by key."""
+        layers = (each.model_dump(include=set(Recipe.model_fields), exclude_unset=True) for each in (self, other))
+        return Recipe(**{key: value for layer in layers for key, value in layer.items()})
 
 
 class Endpoint(Section):
@@ -187,10 +194,7 @@ class Config(Recipe):
     def recipe_for(self, source: str, own_file: bytes | None) -> Recipe:
         """The source's own file, overridden by the user's, overridden by the user's `[sources."…"]`."""
         own = self.parse(own_file, f"{FILE_NAME} in {source}") if own_file else Recipe()
-        settings: dict[str, Any] = {}
-        for layer in (own, self, self.sources.get(source, Recipe())):
-            settings |= layer.model_dump(include=set(Recipe.model_fields), exclude_unset=True)
-        return Recipe(**settings)
+        return own.under(self).under(self.sources.get(source, Recipe()))
 
 
 def _problem(location: tuple[int | str, ...], kind: str, message: str) -> str:

@@ -32,6 +32,24 @@ type Reason = Literal[
     "timeout",
     "limit_exceeded",
 ]
+type Drop = Literal[
+    "not_in_history",
+    "no_parent",
+    "no_test",
+    "no_code",
+    "other_paths",
+    "too_large",
+    "duplicate",
+    "setup_failed",
+    "exposed",
+    "tests_skipped",
+    "fails_after",
+    "no_failing_test",
+    "unstable",
+    "check_failed",
+    "builder_failed",
+    "fault",
+]
 
 
 class Record(BaseModel):
@@ -189,6 +207,33 @@ class Task(Record):
     """Over the graded `attempts` in the store. Both are filled in when tasks are listed or shown."""
 
 
+class Plan(Record):
+    """What a builder worked out for one commit, to be tried on others."""
+
+    recipe: Recipe
+    script: Script | None = None
+
+
+class Outline(Record):
+    """The size and the place of a change's fix."""
+
+    code: list[str]
+    lines: int
+    essence: str
+    """The same for a commit and its cherry-pick."""
+
+
+class Assay(Record):
+    """What mining found out about one change."""
+
+    outline: Outline | None = None
+    task: str | None = None
+    dropped: Drop | None = None
+    detail: str = ""
+    builders: list[str] = []
+    """The models that have tried it in vain."""
+
+
 class Validation(Record):
     valid: bool
     failed_check: CheckName | None = None
@@ -270,6 +315,9 @@ class Usage(Record):
 
     def __add__(self, other: Usage) -> Usage:
         return Usage(**{name: value + getattr(other, name) for name, value in self})
+
+    def __sub__(self, other: Usage) -> Usage:
+        return Usage(**{name: value - getattr(other, name) for name, value in self})
 
 
 class Segment(Record):

@@ -10,10 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from sparring.config import Recipe
 from sparring.errors import InputError, some
 from sparring.locks import locked
-from sparring.records import EnvironmentRecord, Episode, Gap, Task, Verdict
+from sparring.records import Assay, EnvironmentRecord, Episode, Gap, Plan, Task, Verdict
 
 FORMAT = 1
 _SCHEMA = f"""
@@ -65,13 +64,9 @@ CREATE TABLE diets (
     environment TEXT NOT NULL REFERENCES environments ON DELETE CASCADE,
     tasks TEXT NOT NULL
 );
-CREATE TABLE changes (
-    key TEXT PRIMARY KEY,
-    outcome TEXT NOT NULL,
-    detail TEXT NOT NULL,
-    task TEXT REFERENCES tasks ON DELETE CASCADE
-) WITHOUT ROWID;
-CREATE TABLE recipes (origin TEXT NOT NULL, record TEXT NOT NULL, UNIQUE (origin, record));
+CREATE TABLE assays (key TEXT PRIMARY KEY, task TEXT REFERENCES tasks ON DELETE CASCADE, record TEXT NOT NULL);
+CREATE INDEX assays_by_task ON assays (task);
+CREATE TABLE plans (source TEXT NOT NULL, record TEXT NOT NULL, UNIQUE (source, record));
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
@@ -195,22 +190,21 @@ class Store:
         """The outcome of every candidate that has been tried."""
         return dict(self._db.execute("SELECT key, outcome FROM candidates WHERE environment = ?", (environment,)))
 
-    def add_change(self, key: str, outcome: str, detail: str = "", task: str | None = None) -> None:
-        self._db.execute("INSERT OR REPLACE INTO changes VALUES (?, ?, ?, ?)", (key, outcome, detail, task))
+    def add_assay(self, key: str, assay: Assay) -> None:
+        self._db.execute("INSERT OR REPLACE INTO assays VALUES (?, ?, ?)", (key, assay.task, assay.model_dump_json()))
 
-    def change(self, key: str) -> tuple[str, str, str | None] | None:
-        """What came of mining a change: the outcome, its detail, and the task."""
-        row = self._db.execute("SELECT outcome, detail, task FROM changes WHERE key = ?", (key,)).fetchone()
-        return tuple(row) if row else None
+    def assay(self, key: str) -> Assay | None:
+        row = self._db.execute("SELECT record FROM assays WHERE key = ?", (key,)).fetchone()
+        return Assay.model_validate_json(row[0]) if row else None
 
-    def add_recipe(self, origin: str, recipe: Recipe) -> None:
-        query = "INSERT OR REPLACE INTO recipes VALUES (?, ?)"
-        self._db.execute(query, (origin, recipe.model_dump_json(exclude_defaults=True)))
+    def add_plan(self, source: str, plan: Plan) -> None:
+        query = "INSERT OR REPLACE INTO plans VALUES (?, ?)"
+        self._db.execute(query, (source, plan.model_dump_json(exclude_unset=True)))
 
-    def recipes(self, origin: str) -> list[Recipe]:
+    def plans(self, source: str, most: int = 3) -> list[Plan]:
         """What builders have worked out for a source, the newest first."""
-        rows = self._db.execute("SELECT record FROM recipes WHERE origin = ? ORDER BY rowid DESC", (origin,))
-        return [Recipe.model_validate_json(text) for (text,) in rows]
+        query = "SELECT record FROM plans WHERE source = ? ORDER BY rowid DESC LIMIT ?"
+        return [Plan.model_validate_json(text) for (text,) in self._db.execute(query, (source, most))]
 
     def add_gap(self, gap: Gap) -> None:
         query = "INSERT INTO gaps VALUES (?, ?, NULL, ?) ON CONFLICT DO NOTHING"

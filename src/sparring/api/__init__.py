@@ -5,10 +5,12 @@ from sparring.api.browsing import checkout, exec, export_artifact, show, tasks, 
 from sparring.api.judging import grade, grade_predictions, verify
 from sparring.api.machine import Diagnosis, EnvironmentUse, doctor, env, remove_env
 from sparring.api.making import forge, gaps, validate
+from sparring.api.mining import mark, mine
 from sparring.api.playing import Played, episode, episodes, export_prompts, play, solve, summary
 from sparring.config import Config
 from sparring.errors import InputError, MachineError, SparringError
 from sparring.forge.driver import Forged
+from sparring.mine.driver import Mined
 from sparring.play.summary import Summary
 from sparring.progress import Progress
 from sparring.records import Episode, Gap, Message, Task, ToolCall, Usage, Validation, Verdict, Verification
@@ -24,6 +26,7 @@ __all__ = [
     "InputError",
     "MachineError",
     "Message",
+    "Mined",
     "Model",
     "Played",
     "Problem",
@@ -51,6 +54,8 @@ __all__ = [
     "gaps",
     "grade",
     "grade_predictions",
+    "mark",
+    "mine",
     "play",
     "remove_env",
     "show",

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from sparring.api.opening import Place, Settings, TaskRef, is_from, opened, task_of
+from sparring.api.opening import Moment, Place, Settings, TaskRef, is_from, moment_of, opened, task_of
 from sparring.config import Config
 from sparring.errors import InputError
+from sparring.mine.split import Filters
 from sparring.play.curriculum import measured
-from sparring.records import Task
+from sparring.records import Origin, Task
 from sparring.referee import artifacts
 from sparring.referee import workspace as workspaces
 from sparring.referee.states import States
@@ -26,22 +27,47 @@ def tasks(
     min_solve_rate: float | None = None,
     max_solve_rate: float | None = None,
     solver: str | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    min_words: int | None = None,
+    min_reach: float | None = None,
+    min_agreement: int | None = None,
+    fair: bool = False,
+    exceptions: bool = False,
     withdrawn: bool = False,
     home: Place | None = None,
 ) -> Iterator[Task]:
     """The stored tasks, oldest first. `source` is any part of a source's name, or an environment's id.
 
     Solve rates are those of the model named `solver`, or of all. A bound on them leaves out tasks with no attempts.
+    The filters from `since` to `fair` are on a mined task's `origin`, and leave out tasks that lack what they ask about.
+    Known exceptions are listed only with `exceptions`.
     """
     low, high = min_solve_rate or 0, 1 if max_solve_rate is None else max_solve_rate
     if not 0 <= low <= high <= 1:
         raise InputError(f"Solve rates run from 0 to 1, the least first, so {low:g} to {high:g} is no range of them.")
     is_bounded = min_solve_rate is not None or max_solve_rate is not None
+    dates = Filters(moment_of(since), moment_of(until))
+
+    def has_quality(origin: Origin | None) -> bool:
+        rating = origin and origin.rating
+        floors = [
+            (min_words, origin and origin.words),
+            (min_reach, origin and origin.reach),
+            (min_agreement, rating and rating.agreement),
+        ]
+        return (
+            all(least is None or (value is not None and value >= least) for least, value in floors)
+            and (not (since or until) or dates.is_in_time(origin.date if origin else None))
+            and (not fair or bool(rating and not (rating.tests_demand_more or rating.gives_away_fix)))
+        )
+
     with opened(home, Config()) as shelf:
         counts = shelf.store.solve_counts(solver)
         for task in (measured(each, counts) for each in shelf.store.tasks(withdrawn=withdrawn)):
             is_wanted = strategy in (None, task.strategy) and kind in (None, task.kind) and order in (None, task.order)
             is_in_range = not is_bounded or (task.solve_rate is not None and low <= task.solve_rate <= high)
+            is_wanted = is_wanted and (withdrawn or bool(task.exception) == exceptions) and has_quality(task.origin)
             if is_wanted and is_in_range and is_from(source, task):
                 yield task
 

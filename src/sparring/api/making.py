@@ -3,16 +3,20 @@
 import os
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
+from sparring.api.mining import helper_of
 from sparring.api.opening import Place, Settings, explained, opened, require_positive, require_strategy, specs_of
 from sparring.api.playing import ModelRef, forge_with, game_of
+from sparring.config import Recipe
+from sparring.environment.environment import Environment
 from sparring.environment.prepare import why_no_tests
 from sparring.environment.runs import Cold
+from sparring.environment.shelf import Shelf
 from sparring.environment.sources import Source
-from sparring.errors import SparringError
+from sparring.errors import InputError, SparringError
 from sparring.forge import driver
 from sparring.forge.candidates import Strategy
 from sparring.forge.driver import Forged
@@ -32,6 +36,7 @@ def forge(
     seed: int = 0,
     strategy: Strategy = "mixed",
     model: ModelRef = None,
+    builder: ModelRef = None,
     jobs: int | None = None,
     refresh: bool = False,
     on_task: Callable[[Task], None] = lambda task: None,
@@ -42,6 +47,7 @@ def forge(
 ) -> list[Forged]:
     """Inject bugs until each source has `n` tasks. With a `model`, it is the injector, and only its tasks count.
 
+    A `builder` is a model that sets up a source whose own recipe fails.
     One bad source does not stop the others: its `Forged.error` says what went wrong.
     """
     require_positive(tasks=n)
@@ -55,9 +61,7 @@ def forge(
             progress.begin(report.source)
             try:
                 with explained(shelf.store.home):
-                    env = shelf.for_source(spec, workers, refresh)
-                    if not (model or env.record.reliable_tests):
-                        raise why_no_tests(env)
+                    env = _environment(shelf, spec, workers, refresh, builder, needs_tests=not model)
                     report.environment = env.record.id
                     if seats:
                         forge_with(*seats, env, report, n, strategy, on_task)
@@ -67,6 +71,31 @@ def forge(
                 report.error = error
             report.seconds = time.monotonic() - started
     return reports
+
+
+def _environment(
+    shelf: Shelf, spec: str, jobs: int, refresh: bool, builder: ModelRef, needs_tests: bool
+) -> Environment:
+    """By the source's own recipe, or else by one that a builder has worked out, now or earlier."""
+
+    def by(recipe: Recipe | None) -> Environment:
+        env = shelf.for_source(spec, jobs, refresh, recipe)
+        if needs_tests and not env.record.reliable_tests:
+            raise why_no_tests(env)
+        return env
+
+    try:
+        return by(None)
+    except InputError as failure:
+        for plan in shelf.store.plans(Source(spec).address):
+            with suppress(InputError):
+                return by(plan.recipe)
+        with helper_of(shelf, builder) as helper:
+            if not helper:
+                raise
+            from sparring.mine.rescue import work_out
+
+            return by(work_out(helper, Source(spec), failure).recipe)
 
 
 def validate(

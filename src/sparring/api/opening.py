@@ -5,6 +5,7 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import get_args
 
@@ -19,6 +20,8 @@ from sparring.store import Store, default_home
 type Place = str | os.PathLike[str]
 type Settings = Config | Place | None
 type TaskRef = Task | str
+type Moment = datetime | date | str
+"""Without a zone it is in UTC. A day stands for its start."""
 
 
 @contextmanager
@@ -76,6 +79,16 @@ def specs_of(sources: Place | Iterable[Place]) -> list[str]:
 def is_from(source: str | None, record: Task | Episode) -> bool:
     """`source` is any part of a source's name, or the start of an environment's id."""
     return not source or source in record.source or record.environment.startswith(source)
+
+
+def moment_of(value: Moment | None) -> datetime | None:
+    if value is None:
+        return None
+    try:
+        found = datetime.fromisoformat(str(value).strip())
+    except ValueError as error:
+        raise InputError(f"{value!r} is not a date. Write it as 2025-01-31, or 2025-01-31T12:00Z.") from error
+    return found.replace(tzinfo=found.tzinfo or UTC)
 
 
 def require_positive(**numbers: int) -> None:

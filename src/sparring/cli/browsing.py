@@ -3,13 +3,16 @@
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 import sparring
 from sparring.cli.options import Json, TaskFilters, TaskId
 from sparring.errors import InputError
+
+if TYPE_CHECKING:
+    from sparring.records import Origin
 
 
 def tasks(
@@ -28,6 +31,8 @@ def tasks(
             places = [name.partition("::")[2] for name in task.functions] or task.files
             where = places[0] + (f" +{len(places) - 1}" if len(places) > 1 else "")
             how = task.strategy + (", order 2" if task.order == 2 else "")
+            where = f"{task.origin.date:%Y-%m-%d} {where}" if task.origin else where
+            where = f"{where}: {task.exception}" if task.exception else where
             rows.append([task.id, task.source, how, task.changed_lines, len(task.fail_to_pass), where])
             rates.append("-" if task.solve_rate is None else f"{task.solve_rate:.0%} of {task.attempts}")
     if rows:
@@ -70,10 +75,14 @@ def show(
         how += f", left by an attempt at {found.parent}" if found.parent else ""
         size = f"{count(found.changed_lines, 'line')} in {count(len(found.files), 'file')}"
         out.say(f"{found.source}, {found.kind} ({how}), {size}, {'protected' if found.protected else 'not protected'}")
+        if found.origin:
+            out.say(_origin(found.origin))
+        if found.exception:
+            out.say(f"Set aside: {found.exception}", "yellow")
         if found.solve_rate is not None:
             out.say(f"Solved in {found.solve_rate:.0%} of {count(found.attempts, 'attempt')}")
         out.say("\nStatement", "bold underline")
-        out.diff(found.statement)
+        (out.say if found.origin else out.diff)(found.statement.rstrip("\n"))
         out.say("\nTests", "bold underline")
         out.listing("Failing, shown", [test for test in found.fail_to_pass if test not in found.hidden])
         out.listing("Failing, hidden", found.hidden)
@@ -81,6 +90,22 @@ def show(
         out.say("\nSolution", "bold underline")
         out.diff(found.solution)
         out.say(f"\nNext: sparring checkout {found.id} work, fix it, then sparring grade {found.id} work")
+
+
+def _origin(origin: Origin) -> str:
+    pull = f", pull request {origin.pull}" if origin.pull else ""
+    rewritten = f", rewritten by {origin.rewritten_by}" if origin.rewritten_by else ""
+    reach = "" if origin.reach is None else f" Its tests reach {origin.reach:.0%} of the fix."
+    text = (
+        f"Commit {origin.commit[:10]} of {origin.date:%Y-%m-%d}{pull}. "
+        f"Stated in {origin.words} words, from the {origin.statement_from.replace('_', ' ')}{rewritten}.{reach}"
+    )
+    if rating := origin.rating:
+        faults = (
+            ", the tests demand more" * rating.tests_demand_more + ", it gives the fix away" * rating.gives_away_fix
+        )
+        text += f"\nModel-labelled by {rating.labelled_by}: agreement {rating.agreement} of 5{faults}. {rating.reason}"
+    return text
 
 
 def _task_or_episode(prefix: str) -> sparring.Task | sparring.Episode:

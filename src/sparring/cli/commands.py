@@ -6,6 +6,10 @@ COMMANDS = {
         "validate": "Check a bug's five files, and store its task.",
         "gaps": "List changes to the code that no test notices.",
     },
+    "mining": {
+        "mine": "Make verified tasks from real commits or pull requests.",
+        "mark": "Set a task aside as a known exception.",
+    },
     "browsing": {
         "tasks": "List the stored tasks.",
         "show": "Show a task, or replay an episode.",

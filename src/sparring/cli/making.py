@@ -18,6 +18,7 @@ def forge(
     seed: Annotated[int, Parameter(help="The same seed gives the same tasks.")] = 0,
     strategy: StrategyName = "mixed",
     model: Annotated[str | None, Parameter(help="Let this model inject the bugs. None is needed.")] = None,
+    builder: Annotated[str | None, Parameter(help="Let this model set up a source whose recipe fails.")] = None,
     revisions: Revisions = None,
     agent: AgentOptions = AgentOptions(),
     refresh: Refresh = False,
@@ -30,7 +31,7 @@ def forge(
     """
     from sparring.cli.terminal import Terminal, count
 
-    if not model and (revisions is not None or agent != AgentOptions()):
+    if not (model or builder) and (revisions is not None or agent != AgentOptions()):
         raise InputError("These options are for an injector that is a model. Name it with --model.")
     episodes: list[sparring.Episode] = []
     with Terminal(json) as out:
@@ -40,6 +41,7 @@ def forge(
             seed=seed,
             strategy=strategy,
             model=model,
+            builder=builder,
             jobs=jobs,
             refresh=refresh,
             on_task=out.record,

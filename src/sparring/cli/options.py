@@ -28,6 +28,8 @@ StrategyName = Annotated[
 ]
 Refresh = Annotated[bool, Parameter(help="Download a URL or a package again.", show_default=False)]
 ModelName = Annotated[str | None, Parameter(help="A model on the server at OPENAI_BASE_URL.")]
+Since = Annotated[str | None, Parameter(help="Only changes from this date on, such as 2025-01-31.")]
+Until = Annotated[str | None, Parameter(help="Only changes from before this date.")]
 Revisions = Annotated[
     int | None, Parameter(help="How often a rejected artifact goes back to the model, with the reason. 0 by default.")
 ]
@@ -37,12 +39,23 @@ Revisions = Annotated[
 @dataclass(frozen=True)
 class TaskFilters:
     source: SourceFilter = None
-    strategy: Annotated[str | None, Parameter(help="removal, history, direct or artifact.")] = None
+    strategy: Annotated[str | None, Parameter(help="removal, history, direct, artifact, commit or pull_request.")] = (
+        None
+    )
     kind: Annotated[Literal["injected", "mined", "imported"] | None, Parameter(help="How it was made.")] = None
     order: Annotated[Literal[1, 2] | None, Parameter(help="2 for bugs that failed attempts left.")] = None
     min_solve_rate: Annotated[float | None, Parameter(help="From 0 to 1. Leaves out tasks with no attempts.")] = None
     max_solve_rate: Annotated[float | None, Parameter(help="From 0 to 1. Leaves out tasks with no attempts.")] = None
     solver: Annotated[str | None, Parameter(help="Count only this model's attempts in solve rates.")] = None
+    since: Since = None
+    until: Until = None
+    min_words: Annotated[int | None, Parameter(help="In a mined task's statement.")] = None
+    min_reach: Annotated[float | None, Parameter(help="The share of a mined fix that its tests run, 0 to 1.")] = None
+    min_agreement: Annotated[int | None, Parameter(help="A model's rating of a mined task, 1 to 5.")] = None
+    fair: Annotated[
+        bool, Parameter(help="Those rated as neither leaking the fix nor testing more.", show_default=False)
+    ] = False
+    exceptions: Annotated[bool, Parameter(help="Those that `mark` has set aside.", show_default=False)] = False
 
 
 @Parameter(name="*", group="Model (docs/self-play.md has more settings)")
@@ -61,4 +74,4 @@ class AgentOptions:
         """`sparring.toml`, overridden by these options and by more of `[play]`."""
         player = {"tool_format": self.tool_format, "temperature": self.temperature, "max_turns": self.max_turns}
         rules |= {"max_run_cost": self.max_run_cost, "episodes": self.episodes, "prompts": self.prompts}
-        return sparring.Config.load().overridden(injector=player, solver=player, play=rules)
+        return sparring.Config.load().overridden(injector=player, solver=player, builder=player, play=rules)

@@ -129,7 +129,7 @@ def episodes(
     *,
     source: SourceFilter = None,
     task: Annotated[str | None, Parameter(help="Those that made or tried this task.")] = None,
-    role: Annotated[Literal["injector", "solver"] | None, Parameter(help="Those of this role.")] = None,
+    role: Annotated[Literal["injector", "solver", "builder"] | None, Parameter(help="Those of this role.")] = None,
     model: Annotated[str | None, Parameter(help="Those of this model.")] = None,
     json: Json = False,
 ) -> None:

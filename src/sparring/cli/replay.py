@@ -67,7 +67,7 @@ def listing(out: Terminal, episodes: Iterable[Episode]) -> None:
 
 
 def summary(out: Terminal, found: Summary) -> None:
-    for role, success in (("injector", "valid"), ("solver", "resolved")):
+    for role, success in (("injector", "valid"), ("solver", "resolved"), ("builder", "valid")):
         if not (standings := [row for row in found.standings if row.role == role]):
             continue
         out.say()

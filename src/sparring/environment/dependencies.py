@@ -66,6 +66,8 @@ class Installer:
     progress: Progress
     as_of: date | None = None
     """Nothing that was published later is installed, but for what our runner needs."""
+    credentials: bool = True
+    """Whether a script gets those of the index."""
 
     def install(
         self, wanted: Wanted, project: str | None = None, script: str | None = None, tree: Files | None = None
@@ -103,14 +105,12 @@ class Installer:
                 done.unlink(missing_ok=True)
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir(parents=True, exist_ok=True)
-                with self._sandbox(folder) as box:
-                    pins = self._fill(box, wanted, project, script, tree or {})
+                pins = self._fill(folder, wanted, project, script, tree or {})
                 done.with_suffix(".tmp").write_text(Dependencies(key=key, pins=pins).model_dump_json())
                 done.with_suffix(".tmp").replace(done)
             return Dependencies.model_validate_json(done.read_text())
 
-    def _sandbox(self, folder: Path) -> Sandbox:
-        settings = IndexSettings.of_user()
+    def _sandbox(self, folder: Path, settings: IndexSettings) -> Sandbox:
         mounts, masks = python_spec(self.interpreter.path, Mount(folder, VENV, writable=True), self.config)
         mounts += [*settings.mounts(), Mount(Path(uv.find_uv_bin()), "/run/bin/uv")]
         # The cache is this install's alone: a shared one could be poisoned by any package's build.
@@ -121,31 +121,33 @@ class Installer:
         box.write(settings.files().items())
         return box
 
-    def _fill(self, box: Sandbox, wanted: Wanted, project: str | None, script: str | None, tree: Files) -> list[str]:
-        def run(*argv: str) -> Result:
-            result = self.log.command(argv, box.run(argv, timeout_s=self.config.limits.install_s))
-            if "No space left on device" in result.output:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            if not result.ok and _OUTAGE.search(result.output):
-                raise MachineError(f"The package index cannot be reached.{self.log.quote(result.output)}")
-            return result
-
-        self._need(run("uv", "venv", "--allow-existing", "--no-project", "--python", str(self.interpreter.path), VENV))
-        box.write(
-            [
-                ("/tmp/excludes", File((project or "").encode())),
-                ("/tmp/locked", File("\n".join(wanted.constraints).encode())),
-            ]
-        )
-        self._install(partial(run, "uv", "pip", "install", "--excludes", "/tmp/excludes", *self._dated), wanted)
-        if script:
-            box.write(tree.items())
-            self._need(run("bash", "-ec", script))
-            if project:
-                run("uv", "pip", "uninstall", project)
-        frozen = self._need(run("uv", "pip", "freeze", "--exclude-editable")).stdout[:MB].decode(errors="replace")
-        self._need(run("bash", "-ec", _FINISH))
+    def _fill(self, folder: Path, wanted: Wanted, project: str | None, script: str | None, tree: Files) -> list[str]:
+        settings = IndexSettings.of_user()
+        with self._sandbox(folder, settings) as box:
+            run, python = partial(self._run, box), str(self.interpreter.path)
+            self._need(run("uv", "venv", "--allow-existing", "--no-project", "--python", python, VENV))
+            lists = {"/tmp/excludes": project or "", "/tmp/locked": "\n".join(wanted.constraints)}
+            box.write((path, File(text.encode())) for path, text in lists.items())
+            self._install(partial(run, "uv", "pip", "install", "--excludes", "/tmp/excludes", *self._dated), wanted)
+            run("rm", "-rf", f"{VENV}/.cache")
+        with self._sandbox(folder, settings if self.credentials else settings.anonymous()) as box:
+            run = partial(self._run, box)
+            if script:
+                box.write(tree.items())
+                self._need(run("bash", "-ec", script))
+                if project:
+                    run("uv", "pip", "uninstall", project)
+            frozen = self._need(run("uv", "pip", "freeze", "--exclude-editable")).stdout[:MB].decode(errors="replace")
+            self._need(run("bash", "-ec", _FINISH))
         return [line for line in without_credentials(frozen).splitlines() if " @ file:" not in line]
+
+    def _run(self, box: Sandbox, *argv: str) -> Result:
+        result = self.log.command(argv, box.run(argv, timeout_s=self.config.limits.install_s))
+        if "No space left on device" in result.output:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if not result.ok and _OUTAGE.search(result.output):
+            raise MachineError(f"The package index cannot be reached.{self.log.quote(result.output)}")
+        return result
 
     def _install(self, install: Callable[..., Result], wanted: Wanted) -> None:
         """The locked versions if they work, or else the newest, or else as much as can be had."""

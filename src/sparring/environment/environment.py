@@ -57,6 +57,11 @@ class Environment:
         return Roles(self.record.layout, self.base)
 
     @property
+    def setup(self) -> Environment:
+        """The environment whose install and build this one uses."""
+        return self
+
+    @property
     def history(self) -> Path | None:
         return None if self.record.history_prefix is None else self.folder / HISTORY
 

@@ -35,6 +35,7 @@ def without_credentials(text: str) -> str:
 class IndexSettings:
     env: dict[str, str]
     uv_toml: str
+    has_logins: bool = True
 
     @classmethod
     def of_user(cls) -> IndexSettings:
@@ -56,6 +57,11 @@ class IndexSettings:
             if value and not (option == "index-url" and has_index):
                 own.setdefault(name, ("," if option == "find-links" else " ").join(value.split()))
         return settings
+
+    def anonymous(self) -> IndexSettings:
+        kept = (name for name in self.env if not name.endswith(("_USERNAME", "_PASSWORD", "_CLIENT_CERT")))
+        env = {name: without_credentials(self.env[name]) for name in kept}
+        return IndexSettings(env, without_credentials(self.uv_toml), has_logins=False)
 
     @property
     def default_index(self) -> str | None:
@@ -86,7 +92,8 @@ class IndexSettings:
     def files(self) -> dict[str, File]:
         netrc = Path(os.environ.get("NETRC") or Path.home() / ".netrc")
         files = {f"{HOME}/.config/uv/uv.toml": File(self.uv_toml.encode())}
-        return files | ({f"{HOME}/.netrc": File(self._index_logins(netrc))} if netrc.is_file() else {})
+        is_passed = self.has_logins and netrc.is_file()
+        return files | ({f"{HOME}/.netrc": File(self._index_logins(netrc))} if is_passed else {})
 
     def _index_logins(self, netrc: Path) -> bytes:
         """Only the entries for an index: the file holds the user's other passwords too."""

@@ -49,7 +49,7 @@ def install(
     keep_history(fetched, folder)
     manifests = Manifests(tree)
     interpreter = interpreters.choose(manifests, recipe.python, fetched.date)
-    installer = Installer(home, interpreter, config, log, progress, as_of)
+    installer = Installer(home, interpreter, config, log, progress, as_of, recipe.credentials)
     builder = Builder(interpreter.path, config, recipe, fetched.version)
     tools, build = (
         _build_wheel(installer, builder, manifests) if manifests.is_package and not recipe.build else (None, Build())
@@ -105,7 +105,8 @@ def restore(env: Environment, progress: Progress) -> None:
     """Install the dependencies again, if they were removed."""
     record = env.record
     interpreter = Interpreter(Path(record.interpreter), record.python)
-    installer = Installer(env.home, interpreter, env.config, log_of(env.home, record.id), progress)
+    log = log_of(env.home, record.id)
+    installer = Installer(env.home, interpreter, env.config, log, progress, credentials=record.recipe.credentials)
     installer.restore(record.dependencies, record.project, record.recipe.install, env.base)
     if record.build_dependencies:
         installer.restore(record.build_dependencies)

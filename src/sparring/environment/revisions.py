@@ -23,7 +23,11 @@ class Revision(Environment):
 
     def __init__(self, setup: Environment, record: EnvironmentRecord, changes: Changes) -> None:
         super().__init__(record, setup.home, setup.config, setup.folder)
-        self.setup, self.base = setup, Tree(setup.base, changes)
+        self._setup, self.base = setup, Tree(setup.base, changes)
+
+    @property
+    def setup(self) -> Environment:
+        return self._setup
 
     def on_setup(self, tree: Tree) -> Tree:
         """The same files, as changes to the set-up's tree."""

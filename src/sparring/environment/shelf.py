@@ -4,7 +4,7 @@ import shutil
 from functools import lru_cache
 from pathlib import Path
 
-from sparring.config import Config
+from sparring.config import Config, Recipe
 from sparring.environment import dependencies, prepare, revisions
 from sparring.environment.environment import Environment, folder_of
 from sparring.environment.sources import Source, fetch
@@ -41,10 +41,13 @@ class Shelf:
             self._open[name] = env
         return self._open[name]
 
-    def for_source(self, spec: str, jobs: int, refresh: bool = False) -> Environment:
-        """The source's environment. A folder is read again each time, and a download only with `refresh`."""
-        source, home = Source(spec), self.store.home
-        origin = short_hash(source.address, self.config.recipe_for(spec, None).model_dump_json())
+    def for_source(self, spec: str, jobs: int, refresh: bool = False, more: Recipe | None = None) -> Environment:
+        """The source's environment, with `more` laid over its recipe.
+
+        A folder is read again each time, and a download only with `refresh`.
+        """
+        source, home, more = Source(spec), self.store.home, more or Recipe()
+        origin = short_hash(source.address, self.config.recipe_for(spec, None).under(more).model_dump_json())
         with locked(home, origin, self.progress):
             known = self.store.environments(origin) if source.is_remote and not refresh else []
             if known and known[-1].reliable_tests:
@@ -53,14 +56,14 @@ class Shelf:
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True)
             try:
-                return self.get(self._make(source, origin, folder, jobs))
+                return self.get(self._make(source, more, origin, folder, jobs))
             finally:
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def _make(self, source: Source, origin: str, folder: Path, jobs: int) -> str:
+    def _make(self, source: Source, more: Recipe, origin: str, folder: Path, jobs: int) -> str:
         home = self.store.home
         fetched = fetch(source, folder, self.progress)
-        recipe = self.config.recipe_for(source.spec, fetched.config)
+        recipe = self.config.recipe_for(source.spec, fetched.config).under(more)
         name = short_hash(digest(fetched.tree), recipe.model_dump_json(exclude_defaults=True))
         with locked(home, name, self.progress):
             known = self.store.environments(name)

@@ -16,6 +16,7 @@ from sparring.agent.prompts import Prompts
 from sparring.agent.tools import SCHEMAS
 from sparring.config import Config, Player
 from sparring.errors import InputError
+from sparring.mine import builder
 from sparring.play import injector
 from sparring.progress import Progress
 from sparring.records import Role
@@ -101,6 +102,8 @@ def _try_prompts(role: Role, agent: Agent, config: Config) -> None:
     agent.prompts.system(agent.settings)
     if role == "solver":
         agent.prompts.render("solver", statement="statement")
+    if role == "builder":
+        builder.try_prompts(agent.prompts)
     for strategy in injector.STRATEGIES if role == "injector" else ():
         for hint in ("hint", None):
             injector.prompt(agent.prompts, config, strategy, hint, hint)

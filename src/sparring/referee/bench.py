@@ -9,7 +9,7 @@ from sparring.environment.environment import BYTECODE_FOLDER, source_of
 from sparring.environment.log import ending
 from sparring.environment.project import BuildError
 from sparring.environment.runs import PASSED, Run, run_oracle
-from sparring.errors import MachineError, SandboxError
+from sparring.errors import MachineError, SandboxError, printable
 from sparring.records import Oracle, Reason
 from sparring.referee.hiding import definition_of
 from sparring.referee.states import States
@@ -26,10 +26,6 @@ class Unresolved(Exception):
     def __init__(self, reason: Reason, detail: str, **evidence: Any) -> None:
         super().__init__(detail)
         self.fields = {"reason": reason, "detail": printable(detail), **evidence}
-
-
-def printable(text: str) -> str:
-    return text.encode(errors="replace").decode()
 
 
 @dataclass(frozen=True)

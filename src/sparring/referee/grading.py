@@ -9,10 +9,10 @@ from sparring.environment.environment import Environment
 from sparring.environment.project import BuildError
 from sparring.environment.runs import Run
 from sparring.environment.suite import file_of
-from sparring.errors import some, tail
+from sparring.errors import printable, some, tail
 from sparring.records import Oracle, Reason, Task, Verdict
 from sparring.referee import extras
-from sparring.referee.bench import Bench, Unresolved, printable
+from sparring.referee.bench import Bench, Unresolved
 from sparring.referee.checks import SEED
 from sparring.referee.states import States
 from sparring.referee.tampering import Inquiry
