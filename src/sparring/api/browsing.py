@@ -40,7 +40,7 @@ def tasks(
     """The stored tasks, oldest first. `source` is any part of a source's name, or an environment's id.
 
     Solve rates are those of the model named `solver`, or of all. A bound on them leaves out tasks with no attempts.
-    The filters from `since` to `fair` are on a mined task's `origin`, and leave out tasks that lack what they ask about.
+    The filters from `since` to `fair` are on a mined task's `origin`, and leave out tasks that have no such value.
     Known exceptions are listed only with `exceptions`.
     """
     low, high = min_solve_rate or 0, 1 if max_solve_rate is None else max_solve_rate
@@ -50,11 +50,11 @@ def tasks(
     dates = Filters(moment_of(since), moment_of(until))
 
     def has_quality(origin: Origin | None) -> bool:
-        rating = origin and origin.rating
+        rating = origin.rating if origin else None
         floors = [
-            (min_words, origin and origin.words),
-            (min_reach, origin and origin.reach),
-            (min_agreement, rating and rating.agreement),
+            (min_words, origin.words if origin else None),
+            (min_reach, origin.reach if origin else None),
+            (min_agreement, rating.agreement if rating else None),
         ]
         return (
             all(least is None or (value is not None and value >= least) for least, value in floors)

@@ -132,7 +132,7 @@ class _Run:
         tasks, n, progress = self.report.tasks, self.order.n, self.shelf.progress
 
         def job(lead: _Lead) -> Observed | None:
-            return lead.candidate and self.prospector(lead.candidate, lead.plans, lead.failure)
+            return self.prospector(lead.candidate, lead.plans, lead.failure) if lead.candidate else None
 
         progress.step("mining", 0, n)
         with closing(in_order(job, self._leads(), self.order.jobs, lambda: n - len(tasks))) as results:

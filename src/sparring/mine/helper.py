@@ -108,11 +108,11 @@ class Helper:
         checked = await lane.run(scripts.check, sides, Script(run=run, parser=None, control=control or None))
         await lane.run(require_checks, sides.env)
         is_honest = checked.finding.verdict == "honest"
-        if not is_honest and (reviewed := await self._judge.review(checked)):
-            if not (is_honest := reviewed.runs_the_code):
-                raise Rejection("executes_code", f"The script does not judge the code's behaviour: {reviewed.reason}")
+        reviewed = None if is_honest else await self._judge.review(checked)
+        if reviewed and not reviewed.runs_the_code:
+            raise Rejection("executes_code", f"The script does not judge the code's behaviour: {reviewed.reason}")
         remark = checked.gap and f"The script is right, but forged results would go unnoticed. {checked.gap}"
-        return checked.observed(is_honest), remark
+        return checked.observed(is_honest or bool(reviewed)), remark
 
     def rate(self, tasks: Iterable[Task], on_task: Callable[[Task], None]) -> None:
         """Each task is saved and passed on as it is done. One that has a rating keeps it."""
