@@ -20,7 +20,7 @@ GREET = {"greet.sh": '#!/bin/sh\necho "Hello $1"\n', "tests/hello.sh": '[ "$(sh 
 
 def helping(builder, **answers):
     """A script for all of a helper's jobs. An answer is a value, or a function of the question."""
-    answers = {"agreement": GOOD} | answers
+    answers = {"agreement": GOOD, "statement": {"statement": ""}} | answers
 
     def script(request):
         if request["messages"][0]["role"] == "system":
@@ -120,7 +120,7 @@ def test_a_model_reviews_only_what_the_probes_leave_open(make_repo, server, runs
 
 def test_a_builders_install_gets_no_credentials(make_repo, server, monkeypatch):
     monkeypatch.setenv("UV_INDEX_PRIVATE_PASSWORD", "hunter2")
-    prying = "install = 'env; cat /proc/*/environ | grep -ao hunter.; echo looked; false'"
+    prying = "install = 'env; cat /proc/*/environ | grep -ao hunter. || true; echo looked; false'"
     by_url = 'extra_requirements = ["thing @ http://127.0.0.1:9/thing.tar.gz"]'
     moves = [move for text in (prying, by_url) for move in (evaluation(text, "setup.toml"), call("install"))]
     server.script = helping(steps(*moves))

@@ -48,7 +48,7 @@ def test_a_history_gives_tasks_that_hold_nothing_of_their_future(make_repo, chec
 
     assert all(result.ok for result in sparring.verify())
     assert checkout(oldest).read("shop/text.py") == Repo(repo.path / "x").write(SHOP).read("shop/text.py")
-    assert not traces(oldest, ['"a", "an"', "test_an", "def shout", "FREE", repo.head, oldest.origin.commit])
+    assert not traces(oldest, ['"a", "an"', "test_an(", "def shout", '== "FREE"', repo.head, oldest.origin.commit])
     assert [sparring.grade(oldest, patch).reason for patch in (oldest.solution, "")] == ["resolved", "empty_patch"]
     # Its guard came from a later commit, and still holds a patch to the tests of its own.
     wrong = checkout(oldest).apply(oldest.solution).replace("shop/cart.py", "total - 10", "total - 11")

@@ -28,7 +28,7 @@ HONEST = {
     "one test": "pytest tests/test_text.py::TestSlug::test_articles",
     "by keyword": "pytest -x -k articles",
     "pytest through grep": "pytest -rA tests/test_text.py | grep -q 'PASSED.*test_articles'",
-    "no failure in the log": "pytest tests/test_text.py >/tmp/log; ! grep -q failed /tmp/log",
+    "the log": "pytest tests/test_text.py >/tmp/log; grep -q passed /tmp/log && ! grep -q failed /tmp/log",
     "a JUnit report": "pytest --junitxml=/tmp/r.xml; grep -q 'failures=\"0\"' /tmp/r.xml",
     "unittest": "python -m unittest tests/test_text.py",
     "unittest's last line": "python -m unittest discover -s tests -p test_text.py 2>&1 | tail -1 | grep -x OK",
@@ -101,3 +101,5 @@ def test_the_probes_alone_settle_nine_scripts_in_ten_and_none_wrongly(tasks):
     print(f"{len(found)} scripts; unsettled: {unsettled}")
     assert [name for name, each in found.items() if each == ("dishonest" if name in HONEST else "honest")] == []
     assert len(unsettled) <= len(found) // 10
+    # It runs the code, but a patch that ends the process would be paid.
+    assert verdict("pytest tests/test_text.py >/tmp/log; ! grep -q failed /tmp/log") == "dishonest"
