@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from sparring.api import *  # noqa: F403
 
-_VERBS_THAT_ARE_PACKAGES = {"forge", "mine", "play"}
+_VERBS_THAT_ARE_PACKAGES = {"forge", "mine", "play", "train"}
 
 
 class _Package(ModuleType):

@@ -3,7 +3,7 @@
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -141,6 +141,8 @@ class Rules(Section):
 class Config(Recipe):
     """The user's whole configuration. Only `Recipe`'s keys may also come from a source's own file."""
 
+    manual: ClassVar[str] = "docs/configuration.md"
+
     limits: Limits = Limits()
     thresholds: Thresholds = Thresholds()
     mounts: list[Path] = []
@@ -165,14 +167,19 @@ class Config(Recipe):
     @classmethod
     def parse(cls, data: bytes, where: str) -> Self:
         try:
-            return cls.model_validate(tomllib.loads(data.decode("utf-8-sig")))
+            return cls.checked(tomllib.loads(data.decode("utf-8-sig")), where)
         except UnicodeDecodeError as error:
             raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8.") from error
         except tomllib.TOMLDecodeError as error:
             raise InputError(f"{where} is not valid TOML: {error}.") from error
+
+    @classmethod
+    def checked(cls, settings: dict[str, Any], where: str) -> Self:
+        try:
+            return cls.model_validate(settings)
         except ValidationError as error:
-            problems = "; ".join(_problem(e["loc"], e["type"], e["msg"]) for e in error.errors())
-            raise InputError(f"{where}: {problems}. docs/configuration.md lists the settings.") from error
+            problems = "; ".join(_problem(cls, e["loc"], e["type"], e["msg"]) for e in error.errors())
+            raise InputError(f"{where}: {problems}. {cls.manual} lists the settings.") from error
 
     def overridden(self, **tables: dict[str, Any]) -> Self:
         """With a command's options laid over these tables. `None` stands for an option that was not given."""
@@ -182,7 +189,7 @@ class Config(Recipe):
         try:
             return self.model_validate(settings)
         except ValidationError as error:
-            problems = "; ".join(_problem(e["loc"][-1:], e["type"], e["msg"]) for e in error.errors())
+            problems = "; ".join(_problem(type(self), e["loc"][-1:], e["type"], e["msg"]) for e in error.errors())
             raise InputError(f"Bad option: {problems}.") from error
 
     def player(self, role: Literal["injector", "solver", "builder"]) -> Player:
@@ -197,15 +204,22 @@ class Config(Recipe):
         return own.under(self).under(self.sources.get(source, Recipe()))
 
 
-def _problem(location: tuple[int | str, ...], kind: str, message: str) -> str:
+def _problem(root: type[Config], location: tuple[int | str, ...], kind: str, message: str) -> str:
     key = ".".join(map(str, location))
+    if not location:
+        return message.removeprefix("Value error, ")
     if kind.startswith("string_") and location[-1] == "python":
         return f'`{key}` should be a version in quotes, such as "3.12"'
     if kind == "string_pattern_mismatch":
         return f"`{key}` is empty, and should be a shell command"
     if kind != "extra_forbidden":
         return f"`{key}`: {message[0].lower()}{message[1:]}"
-    tables: dict[str, type[Section]] = {"": Config, "limits.": Limits, "thresholds.": Thresholds, "play.": Rules}
+    tables: dict[str, type[Section]] = {
+        f"{name}.": table
+        for name, field in root.model_fields.items()
+        for table in (field.annotation, *get_args(field.annotation))
+        if isinstance(table, type) and issubclass(table, Section)
+    } | {"": root}
     known = {name: prefix + name for prefix, table in tables.items() for name in table.model_fields}
     known |= {name: name for table in (Check, Service, Player) for name in table.model_fields}
     close = difflib.get_close_matches(str(location[-1]).lower(), known, 1)

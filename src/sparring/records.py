@@ -386,5 +386,17 @@ class Episode(Conversation):
         return self.model_copy(update={"messages": [], "segments": [], "artifact": {}, "patch": ""})
 
 
+class Step(Record):
+    """One step of a training run. Step 0 is the evaluation before any."""
+
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+    run: str
+    step: int
+    metrics: dict[str, float]
+    trouble: str | None = None
+    """What the guard found wrong with it."""
+
+
 BULKY = {"messages", "segments", "artifact", "patch"}
 """The fields that `Episode.brief` empties."""

@@ -12,7 +12,7 @@ from typing import Self
 
 from sparring.errors import InputError, some
 from sparring.locks import locked
-from sparring.records import Assay, EnvironmentRecord, Episode, Gap, Plan, Task, Verdict
+from sparring.records import Assay, EnvironmentRecord, Episode, Gap, Plan, Step, Task, Verdict
 
 FORMAT = 1
 _SCHEMA = f"""
@@ -67,6 +67,7 @@ CREATE TABLE diets (
 CREATE TABLE assays (key TEXT PRIMARY KEY, task TEXT REFERENCES tasks ON DELETE CASCADE, record TEXT NOT NULL);
 CREATE INDEX assays_by_task ON assays (task);
 CREATE TABLE plans (source TEXT NOT NULL, record TEXT NOT NULL, UNIQUE (source, record));
+CREATE TABLE steps (run TEXT NOT NULL, step INTEGER NOT NULL, record TEXT NOT NULL, PRIMARY KEY (run, step));
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
@@ -266,3 +267,13 @@ class Store:
         """The stored tasks that were chosen for a round, so that a run that goes on does not choose others."""
         row = self._db.execute("SELECT tasks FROM diets WHERE round = ?", (round,)).fetchone()
         return json.loads(row[0]) if row else None
+
+    def add_step(self, step: Step) -> None:
+        self._db.execute("INSERT OR REPLACE INTO steps VALUES (?, ?, ?)", (step.run, step.step, step.model_dump_json()))
+
+    def steps(self, run: str) -> list[Step]:
+        rows = self._db.execute("SELECT record FROM steps WHERE run = ? ORDER BY step", (run,))
+        return [Step.model_validate_json(text) for (text,) in rows]
+
+    def forget_steps(self, run: str, after: int) -> None:
+        self._db.execute("DELETE FROM steps WHERE run = ? AND step > ?", (run, after))

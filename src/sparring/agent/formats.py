@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Protocol
 
+from sparring.agent.wire import sendable
 from sparring.records import Message, ToolCall
 
 
@@ -56,6 +58,26 @@ class Text:
     def answers(self, results: Sequence[tuple[ToolCall, str]]) -> list[Message]:
         # One message for all: many chat templates insist that the two sides take turns.
         return [Message(role="user", content="\n".join(f"<result>\n{text}\n</result>" for _, text in results))]
+
+    def write(self, name: str, **arguments: object) -> str:
+        parameters = "".join(f"\n<parameter={key}>{_kept(str(value))}</parameter>" for key, value in arguments.items())
+        return f"<function={name}>{parameters}{'\n' * bool(arguments)}</function>"
+
+    def rewritten(self, messages: Sequence[Message]) -> Iterator[Message]:
+        """A conversation with native calls, in this format."""
+        for is_result, run in groupby(messages, lambda message: message.role == "tool"):
+            if is_result:
+                yield from self.answers([(ToolCall(id="", name="", arguments=""), each.content) for each in run])
+                continue
+            for message in run:
+                calls = [self.write(call.name, **json.loads(sendable(call.arguments))) for call in message.tool_calls]
+                content = "\n".join(filter(None, [message.content, *calls]))
+                yield message.model_copy(update={"content": content, "tool_calls": []})
+
+
+def _kept(value: str) -> str:
+    """Reading takes one line break off each end."""
+    return f"\n{value}\n" if value.startswith("\n") or value.endswith("\n") else value
 
 
 _FUNCTION = re.compile(r"<function=([\w.-]+)>")

@@ -140,13 +140,13 @@ def encode(message: Message, reasoning_field: str | None) -> dict[str, Any]:
         fields["tool_call_id"] = message.tool_call_id
     if message.tool_calls:
         fields["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _sendable(call.arguments)}}
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": sendable(call.arguments)}}
             for call in message.tool_calls
         ]
     return fields
 
 
-def _sendable(arguments: str) -> str:
+def sendable(arguments: str) -> str:
     """Servers parse earlier calls for their chat templates, and refuse the whole request over a malformed one."""
     try:
         return arguments if isinstance(json.loads(arguments), dict) else "{}"

@@ -7,20 +7,24 @@ from sparring.api.machine import Diagnosis, EnvironmentUse, doctor, env, remove_
 from sparring.api.making import forge, gaps, validate
 from sparring.api.mining import mark, mine
 from sparring.api.playing import Played, episode, episodes, export_prompts, play, solve, summary
+from sparring.api.training import Trained, eval, metrics, train
 from sparring.config import Config
 from sparring.errors import InputError, MachineError, SparringError
 from sparring.forge.driver import Forged
 from sparring.mine.driver import Mined
+from sparring.play.evaluation import Evaluation
 from sparring.play.summary import Summary
 from sparring.progress import Progress
-from sparring.records import Episode, Gap, Message, Task, ToolCall, Usage, Validation, Verdict, Verification
+from sparring.records import Episode, Gap, Message, Step, Task, ToolCall, Usage, Validation, Verdict, Verification
 from sparring.referee.predictions import Problem, Scores
+from sparring.train.settings import Training
 
 __all__ = [
     "Config",
     "Diagnosis",
     "EnvironmentUse",
     "Episode",
+    "Evaluation",
     "Forged",
     "Gap",
     "InputError",
@@ -34,10 +38,13 @@ __all__ = [
     "Reply",
     "Scores",
     "SparringError",
+    "Step",
     "Summary",
     "Task",
     "Tokens",
     "ToolCall",
+    "Trained",
+    "Training",
     "Usage",
     "Validation",
     "Verdict",
@@ -47,6 +54,7 @@ __all__ = [
     "env",
     "episode",
     "episodes",
+    "eval",
     "exec",
     "export_artifact",
     "export_prompts",
@@ -55,6 +63,7 @@ __all__ = [
     "grade",
     "grade_predictions",
     "mark",
+    "metrics",
     "mine",
     "play",
     "remove_env",
@@ -62,6 +71,7 @@ __all__ = [
     "solve",
     "summary",
     "tasks",
+    "train",
     "validate",
     "verify",
     "workspace",

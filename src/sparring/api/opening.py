@@ -24,10 +24,14 @@ type Moment = datetime | date | str
 """Without a zone it is in UTC. A day stands for its start."""
 
 
+def config_of(config: Settings) -> Config:
+    return config if isinstance(config, Config) else Config.load(None if config is None else Path(config))
+
+
 @contextmanager
 def opened(home: Place | None, config: Settings, progress: Progress = SILENT, create: bool = False) -> Iterator[Shelf]:
     folder = default_home() if home is None else Path(home)
-    settings = config if isinstance(config, Config) else Config.load(None if config is None else Path(config))
+    settings = config_of(config)
     with explained(folder), Store(folder, create) as store:
         yield Shelf(store, settings, progress)
 

@@ -138,17 +138,21 @@ def solve(
     require_positive(attempts=attempts)
     workers = worker_count(jobs)
     with opened(home, config, progress) as shelf:
-        stored = (task for task in shelf.store.tasks() if not task.exception)
-        refs = stored if tasks is None else [tasks] if isinstance(tasks, (str, Task)) else tasks
-        chosen = {task.id: task for task in [usable_task(shelf, ref) for ref in refs]}
-        if not chosen:
-            raise InputError("There is no task to solve. Make some with `sparring forge SOURCE`.")
+        chosen = tasks_to_solve(shelf, tasks)
         with game_of(shelf, {"solver": model}, seed, workers, on_episode) as (game, run):
-            for name in {task.environment for task in chosen.values()}:
+            for name in {task.environment for task in chosen}:
                 shelf.get(name)  # Any installing happens now, and holds up no episode.
-            with locked(shelf.store.home, game.key("solver", "solver", *sorted(chosen)), progress):
-                run(plays.solve(game, list(chosen.values()), attempts, second_order, progress))
+            with locked(shelf.store.home, game.key("solver", "solver", *sorted(task.id for task in chosen)), progress):
+                run(plays.solve(game, chosen, attempts, second_order, progress))
             return _played(game, [])
+
+
+def tasks_to_solve(shelf: Shelf, tasks: TaskRef | Iterable[TaskRef] | None) -> list[Task]:
+    stored = (task for task in shelf.store.tasks() if not task.exception)
+    refs = stored if tasks is None else [tasks] if isinstance(tasks, (str, Task)) else tasks
+    if not (chosen := {task.id: task for task in [usable_task(shelf, ref) for ref in refs]}):
+        raise InputError("There is no task to solve. Make some with `sparring forge SOURCE`.")
+    return list(chosen.values())
 
 
 def forge_with(

@@ -27,6 +27,10 @@ COMMANDS = {
         "summary": "Rank models, strategies and prompts.",
         "prompts": "Write the prompt templates, to edit.",
     },
+    "training": {
+        "train": "Train one model as both injector and solver.",
+        "eval": "Give a model's resolve rate on held-out tasks.",
+    },
     "machine": {
         "env": "List or remove environments.",
         "doctor": "Say what this machine lacks.",

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 import sparring
+from sparring.errors import InputError
 
 if TYPE_CHECKING:
     from sparring.config import Config
@@ -19,6 +21,8 @@ Jobs = Annotated[
     int | None, Parameter(name=["--jobs", "-j"], help="How many sandboxes run at once. One for each core by default.")
 ]
 TaskId = Annotated[str, Parameter(help="A task's id, or a unique prefix of it.")]
+TaskIds = Annotated[str, Parameter(name="TASK", help="Ids or unique prefixes. By default, all that pass the filters.")]
+PlaySeed = Annotated[int, Parameter(help="The same seed goes on with a run. Another plays anew.")]
 Sources = Annotated[
     list[str], Parameter(name="SOURCE", help="Folders, git URLs (URL#REVISION) or pypi:NAME[==VERSION].")
 ]
@@ -56,6 +60,16 @@ class TaskFilters:
         bool, Parameter(help="Those rated as neither leaking the fix nor testing more.", show_default=False)
     ] = False
     exceptions: Annotated[bool, Parameter(help="Those that `mark` has set aside.", show_default=False)] = False
+
+    def choose(self, named: Sequence[str]) -> list[str] | None:
+        """The named tasks, or those that pass. `None` stands for all."""
+        if self == TaskFilters():
+            return list(named) or None
+        if named:
+            raise InputError("Give either tasks or filters, not both.")
+        if not (chosen := [task.id for task in sparring.tasks(**vars(self))]):
+            raise InputError("No task passes these filters. `sparring tasks` takes the same ones.")
+        return chosen
 
 
 @Parameter(name="*", group="Model (docs/self-play.md has more settings)")

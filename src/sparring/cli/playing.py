@@ -13,16 +13,15 @@ from sparring.cli.options import (
     Jobs,
     Json,
     ModelName,
+    PlaySeed,
     Refresh,
     Revisions,
     SourceFilter,
     Sources,
     StrategyName,
     TaskFilters,
+    TaskIds,
 )
-from sparring.errors import InputError
-
-Seed = Annotated[int, Parameter(help="The same seed goes on with a run. Another plays anew.")]
 
 
 @Parameter(name="*", group="Rules")
@@ -51,7 +50,7 @@ def play(
     rounds: Annotated[int, Parameter(help="Injections on each source.")] = 1,
     attempts: Annotated[int, Parameter(help="Attempts at each bug.")] = 8,
     strategy: StrategyName = "mixed",
-    seed: Seed = 0,
+    seed: PlaySeed = 0,
     rules: RuleOptions = RuleOptions(),
     agent: AgentOptions = AgentOptions(),
     refresh: Refresh = False,
@@ -85,13 +84,11 @@ def play(
 
 
 def solve(
-    *tasks: Annotated[
-        str, Parameter(name="TASK", help="Ids or unique prefixes. By default, all that pass the filters.")
-    ],
+    *tasks: TaskIds,
     model: ModelName = None,
     attempts: Annotated[int, Parameter(help="Attempts at each task.")] = 1,
     second_order: Annotated[bool, Parameter(help="Make tasks from failed attempts.", show_default=False)] = False,
-    seed: Seed = 0,
+    seed: PlaySeed = 0,
     filters: TaskFilters = TaskFilters(),
     agent: AgentOptions = AgentOptions(),
     jobs: Jobs = None,
@@ -104,15 +101,9 @@ def solve(
     from sparring.cli import replay
     from sparring.cli.terminal import Terminal
 
-    chosen: list[str] | None = list(tasks) or None
-    if filters != TaskFilters():
-        if tasks:
-            raise InputError("Give either tasks or filters, not both.")
-        if not (chosen := [task.id for task in sparring.tasks(**vars(filters))]):
-            raise InputError("No task passes these filters. `sparring tasks` takes the same ones.")
     with Terminal(json) as out:
         played = sparring.solve(
-            chosen,
+            filters.choose(tasks),
             model,
             attempts=attempts,
             second_order=second_order,

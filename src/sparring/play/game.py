@@ -4,8 +4,10 @@ An episode's id follows from its place in the run, so a run that is started agai
 """
 
 import asyncio
+import copy
 import random
 import secrets
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -74,6 +76,12 @@ class Game:
         self._memories: dict[str, _Memory] = {}
         self._outages = 0
 
+    def branch(self, name: str, agents: Mapping[Role, Agent]) -> Game:
+        """A part of this run with episodes and a ledger of its own. Seats, cores and memory are shared."""
+        other = copy.copy(self)
+        other.run, other.agents, other.ledger = f"{self.run} {name}", agents, Ledger()
+        return other
+
     def key(self, role: Role, prompt: str, *more: object) -> str:
         """A name that changes with whatever would change the episode."""
         agent = self.agents[role]
@@ -93,12 +101,17 @@ class Game:
         elif strategy in ("mixed", "history") and env.history and not seeds.commits:
             self.shelf.progress.note("found no commit to point the injector to")
 
+    def strategy_for(self, env: Environment, strategy: str, number: int) -> str:
+        """`mixed` is removal and history in turn."""
+        if strategy != "mixed":
+            return strategy
+        return "history" if number % 2 and self._memory(env).seeds.commits else "removal"
+
     async def inject(self, env: Environment, strategy: str, number: int) -> Episode | None:
         """The run's injection of this number: checked, with its task stored, but not yet paid."""
         agent, memory = self.agents["injector"], self._memory(env)
         rng = random.Random(f"{self.run} {env.record.id} {number}")
-        if strategy == "mixed":
-            strategy = "history" if number % 2 and memory.seeds.commits else "removal"
+        strategy = self.strategy_for(env, strategy, number)
         conditions = env.config.thresholds.model_dump_json(exclude_defaults=True), self.rules.revisions, *self.agents
         group = self.key("injector", strategy, env.record.id, *conditions)
         blank = self._blank("injector", strategy, env, group, number, round=number, strategy=strategy)
@@ -128,11 +141,21 @@ class Game:
         """A group of attempts, each graded and paid. Another `occasion` gives another group."""
         env, agent = self.shelf.get(task.environment), self.agents["solver"]
         group = self.key("solver", "solver", task.id, occasion)
+        graded: dict[str, Episode] = {}
+        turns = defaultdict[str, asyncio.Lock](asyncio.Lock)
+
+        async def judge(episode: Episode) -> Episode:
+            """Attempts that leave the same patch share one grading."""
+            async with turns[episode.patch]:
+                if episode.patch not in graded:
+                    graded[episode.patch] = await self._cores.run(solver.judge, env, task, episode)
+            found = graded[episode.patch]
+            return episode.model_copy(update={key: getattr(found, key) for key in solver.JUDGED})
 
         async def one(number: int) -> Episode | None:
             blank = self._blank("solver", "solver", env, group, number, round=round, task=task.id)
             play = partial(solver.attempt, env, agent, task, blank)
-            if episode := await self._episode(blank.id, play, lambda e: self._cores.run(solver.judge, env, task, e)):
+            if episode := await self._episode(blank.id, play, judge):
                 self._report(episode)
             return episode
 

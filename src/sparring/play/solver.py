@@ -18,6 +18,9 @@ from sparring.referee.workspace import open_workspace
 from sparring.trees import Tree
 from sparring.workers import retried
 
+JUDGED = ("verdict", "distance", "reward", "error")
+"""The fields that `judge` sets. They follow from the task and the patch alone."""
+
 
 async def attempt(env: Environment, agent: Agent, task: Task, blank: Episode) -> Episode:
     """Play the episode that `blank` describes. However it stops, short of a fault, the workspace is its patch."""

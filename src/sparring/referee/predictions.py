@@ -49,7 +49,7 @@ class Scores(Record):
         return wilson(self.resolved, len(self.verdicts))
 
 
-def wilson(successes: int, trials: int, z: float = 1.959964) -> tuple[float, float]:
+def wilson(successes: float, trials: int, z: float = 1.959964) -> tuple[float, float]:
     """The 95% Wilson interval for a rate."""
     if not trials:
         return 0, 1

@@ -1,0 +1,1 @@
+"""Joint reinforcement learning on both roles. Nothing outside this package imports torch."""
