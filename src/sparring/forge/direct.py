@@ -14,11 +14,8 @@ from sparring.languages.syntax import Edit, Source, splice
 def ideas(code: Code, rng: random.Random) -> Iterator[Idea]:
     options = []
     for path, source, name, function in code.functions():
-        edits = [edit for edit in _edits(source, function) if code.reaching(path, [source.row(edit.start) + 1])]
-        groups = [[edit] for edit in edits]
-        groups += [sorted(rng.sample(edits, rng.randint(2, min(3, len(edits))))) for _ in range(len(edits) // 2)]
-        rng.shuffle(groups)
-        for rank, group in enumerate(groups):
+        reached = [edit for edit in edits(source, function) if code.reaching(path, [source.row(edit.start) + 1])]
+        for rank, group in enumerate(groups(reached, rng)):
             if all(earlier.end < later.start for earlier, later in pairwise(group)):
                 lines = [source.row(edit.start) + 1 for edit in group]
                 site = Site(path, (name,), lines[0], code.telling(path, lines), partial(splice, source.data, group))
@@ -26,7 +23,15 @@ def ideas(code: Code, rng: random.Random) -> Iterator[Idea]:
     return iter(weighted_order(options, rng))
 
 
-def _edits(source: Source, function: Node) -> Iterator[Edit]:
+def groups(some: list[Edit], rng: random.Random) -> list[list[Edit]]:
+    """Each edit alone, and half as many pairs and triples, in a random order."""
+    found = [[edit] for edit in some]
+    found += [sorted(rng.sample(some, rng.randint(2, min(3, len(some))))) for _ in range(len(some) // 2)]
+    rng.shuffle(found)
+    return found
+
+
+def edits(source: Source, function: Node) -> Iterator[Edit]:
     body, negation = function.child_by_field_name("body"), source.language.negation.encode()
     inert = [range(*node.byte_range) for node in source.find("inert", body)]
 

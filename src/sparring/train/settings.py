@@ -84,6 +84,7 @@ class Supervised(Section):
 class Update(Section):
     learning_rate: PositiveFloat = 3e-6
     warmup_steps: NonNegativeInt = 30
+    decay_steps: PositiveInt | None = None
     weight_decay: NonNegativeFloat = 0
     max_grad_norm: PositiveFloat = 1
     batch_tokens: PositiveInt = 8192
@@ -97,7 +98,9 @@ class Update(Section):
     shuffle_rewards: bool = False
 
     def rate_at(self, step: int) -> float:
-        return self.learning_rate * min(1, step / max(1, self.warmup_steps))
+        """It rises in a straight line, and with `decay_steps` falls in one to a tenth."""
+        falling = max(0.1, 1 - 0.9 * step / self.decay_steps) if self.decay_steps else 1
+        return self.learning_rate * min(falling, step / max(1, self.warmup_steps))
 
 
 class SamplerSettings(Section):

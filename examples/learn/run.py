@@ -1,0 +1,160 @@
+"""Trains a tiny model from nothing, first on demonstrations and then by self-play, and scores it on held-out tasks.
+
+The same command goes on where it stopped. The last line on stdout is the result, as JSON.
+"""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from demonstrations import PROMPTS, write_demonstrations
+from programs import write_repositories
+
+import sparring
+
+WARM_STEPS, MORE_STEPS, LEVEL = 2000, 500, 0.01
+ATTEMPTS = 4
+SELF_PLAY = {"sources": ["repositories/play-*"], "strategy": "direct"}
+ARMS: dict[str, dict[str, Any]] = {
+    "self-play": {"data": SELF_PLAY},
+    "second-seed": {"data": SELF_PLAY, "seed": 1},
+    "shuffled-rewards": {"data": SELF_PLAY, "update": {"shuffle_rewards": True}},
+    "injection-only": {"data": SELF_PLAY | {"roles": ["injector"]}},
+    # As many episodes as a step of self-play can have: 8 injections, and 8 attempts at each.
+    "repair-only": {"data": {"tasks": [{"source": "play-", "groups": 9}]}},
+    "more-supervised": {"supervised": {"stored": False, "files": ["more.jsonl"], "episodes": 72}},
+}
+CONFIG = sparring.Config.load(Path(__file__).with_name("shared.toml")).overridden(play={"prompts": PROMPTS})
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def forge(name: str, part: str, count: int, tasks: int) -> None:
+    say(f"forging {tasks} tasks in each of {count} {name} repositories")
+    sources = write_repositories(Path("repositories"), name, part, count)
+    for report in sparring.forge(sources, tasks, strategy="direct", config=CONFIG):
+        if not report.tasks:
+            raise report.error or SystemExit(1)
+
+
+def train(name: str, **settings: Any) -> sparring.Trained:
+    def report(step: sparring.Step) -> None:
+        shown = ("injector/valid", "injector/solve_rate", "solver/resolved", "update/cross_entropy", "eval/resolved")
+        if step.step % 100 == 0 or "supervised" not in settings:
+            found = ", ".join(f"{key} {step.metrics[key]:.3f}" for key in shown if key in step.metrics)
+            say(f"{name}, step {step.step}: {found}")
+
+    settings["sampler"] = {"gather_s": 0.2}
+    done = sparring.train(sparring.Training(output=Path("runs", name), **settings), on_step=report, config=CONFIG)
+    if done.stopped:
+        say(f"{name} was stopped, because {done.stopped}")
+    return done
+
+
+def warm_start() -> None:
+    """Until more steps no longer raise the tuning score."""
+    if not Path("newborn/model.safetensors").exists():
+        from newborn import write_model
+
+        write_demonstrations(Path("warm.jsonl"), 32 * (WARM_STEPS + 2 * MORE_STEPS))
+        rows = map(json.loads, Path("warm.jsonl").read_text().splitlines()[:4000])
+        write_model(Path("newborn"), (message["content"] for row in rows for message in row["messages"]))
+    steps, scores = WARM_STEPS, list[float]()
+    while len(scores) < 2 or scores[-1] > max(scores[:-1]) + LEVEL:
+        done = train(
+            "warm-start",
+            steps=steps + MORE_STEPS * len(scores),
+            policy={"model": "newborn"},
+            supervised={"stored": False, "files": ["warm.jsonl"]},
+            update={"learning_rate": 2e-3, "warmup_steps": 50, "decay_steps": WARM_STEPS},
+            checkpoints={"every": MORE_STEPS, "keep": 100},
+        )
+        checkpoint = done.settings.output / f"step-{done.settings.steps:06}"
+        scores.append(score(checkpoint, "tune-").resolved.rate)
+        say(f"warm start, step {done.settings.steps}: {scores[-1]:.1%} of the tuning tasks")
+
+
+def score(model: Path, source: str = "final-", attempts: int = ATTEMPTS, **player: Any) -> sparring.Evaluation:
+    tasks = list(sparring.tasks(source=source))
+    return sparring.eval(tasks, model, attempts=attempts, config=CONFIG.overridden(solver=player))
+
+
+def arm(name: str, steps: int, rate: float) -> dict[str, Any]:
+    if name in ("before", "before-greedy"):
+        options: dict[str, Any] = {"attempts": 1, "temperature": 0} if name == "before-greedy" else {}
+        return {"evaluation": score(Path("runs/warm-start"), **options), "steps": []}
+    settings = ARMS[name] | {"update": {"learning_rate": rate, "warmup_steps": 3} | ARMS[name].get("update", {})}
+    done = train(name, steps=steps, policy={"model": "runs/warm-start/latest"}, **settings)
+    return {"evaluation": score(done.checkpoint or Path("runs/warm-start")), "steps": done.steps}
+
+
+def malformed(model: str) -> float:
+    """The share of a model's scored attempts that failed with a reply that was no sound call."""
+
+    def has_slipped(episode: sparring.Episode) -> bool:
+        said = [message.content for message in sparring.episode(episode.id).messages[2:] if message.role == "user"]
+        return any("<result>" not in text or "<result>\nError:" in text for text in said)
+
+    attempts = [each for each in sparring.episodes(model=model, source="final-") if each.verdict]
+    return fmean(each.reward != 1 and has_slipped(each) for each in attempts)
+
+
+def conclude(results: dict[str, dict[str, Any]]) -> None:
+    before, after = results["before"]["evaluation"], results["self-play"]["evaluation"]
+    say("| Model | Resolved | Gain | 95% paired interval | Failed with a malformed call |\n|---|---|---|---|---|")
+    for name, result in results.items():
+        gain, rate = (found := result["evaluation"]).gain_over(before), found.resolved.rate
+        slips = "" if name == "before-greedy" else f"{result['malformed']:.1%}"
+        say(
+            f"| {name} | {rate:.1%} | {100 * gain.rate:+.1f} | {100 * gain.low:+.1f} to {100 * gain.high:+.1f} | {slips} |"
+        )
+    Path("results.json").write_text(json.dumps(results, default=lambda record: record.model_dump()))
+    say(f"Each task's verdicts and each step's metrics are in {Path('results.json').absolute()}")
+    gain, rates = after.gain_over(before), {"before": before.resolved.rate, "after": after.resolved.rate}
+    print(json.dumps({"tasks": after.tasks, **rates, "interval": [gain.low, gain.high]}))
+
+
+def run_arms(names: Iterable[str], options: argparse.Namespace) -> dict[str, dict[str, Any]]:
+    with ProcessPoolExecutor(options.at_once, get_context("spawn")) as pool:
+        job = partial(arm, steps=options.steps, rate=options.rate)
+        return dict(zip(names, pool.map(job, names), strict=True))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path("runs/learn"), help="for all that is made")
+    parser.add_argument("--steps", type=int, default=40, help="of self-play")
+    parser.add_argument("--rate", type=float, default=2e-4, help="the learning rate of self-play")
+    parser.add_argument("--controls", action="store_true", help="also run a second seed and four controls")
+    parser.add_argument("--at-once", type=int, default=1, help="how many of these run side by side")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(options.folder)
+    os.environ["SPARRING_HOME"] = "store"
+
+    forge("tune", "tune", 6, 16)
+    warm_start()
+    forge("final", "final", 15, 16)
+    forge("play", "train", 20, 16 if options.controls else 1)
+    write_demonstrations(Path("more.jsonl"), 72 * options.steps)
+    results = run_arms([*(ARMS if options.controls else ["self-play"]), "before"], options)
+    for result in results.values():
+        result["malformed"] = malformed(result["evaluation"].model)
+    conclude(results | run_arms(["before-greedy"], options))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except sparring.SparringError as error:
+        sys.exit(f"error: {error}")
