@@ -115,9 +115,8 @@ def conclude(results: dict[str, dict[str, Any]]) -> None:
     for name, result in results.items():
         gain, rate = (found := result["evaluation"]).gain_over(before), found.resolved.rate
         slips = "" if name == "before-greedy" else f"{result['malformed']:.1%}"
-        say(
-            f"| {name} | {rate:.1%} | {100 * gain.rate:+.1f} | {100 * gain.low:+.1f} to {100 * gain.high:+.1f} | {slips} |"
-        )
+        points = f"{100 * gain.rate:+.1f} | {100 * gain.low:+.1f} to {100 * gain.high:+.1f}"
+        say(f"| {name} | {rate:.1%} | {points} | {slips} |")
     Path("results.json").write_text(json.dumps(results, default=lambda record: record.model_dump()))
     say(f"Each task's verdicts and each step's metrics are in {Path('results.json').absolute()}")
     gain, rates = after.gain_over(before), {"before": before.resolved.rate, "after": after.resolved.rate}

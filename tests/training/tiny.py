@@ -38,7 +38,7 @@ def write_model(folder, words=(), template=PLAIN, family=transformers.LlamaConfi
     return str(folder)
 
 
-def settings(model, output="run", **tables):
+def settings(model, output="run", /, **tables):
     base = {"output": output, "policy": {"model": str(model)}, "data": {"sources": ["none"]}, "trackers": []}
     merged = {key: value | tables.pop(key, {}) if key == "policy" else value for key, value in base.items()}
     return sparring.Training(**merged | tables)

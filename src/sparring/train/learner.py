@@ -31,7 +31,7 @@ def start_accelerator(settings: Training) -> Accelerator:
         DistributedDataParallelKwargs(find_unused_parameters=settings.policy.adapter_per_role),
     ]
     try:
-        return Accelerator(log_with=settings.trackers, project_dir=settings.output, kwargs_handlers=handlers)
+        return Accelerator(log_with=settings.trackers or None, project_dir=settings.output, kwargs_handlers=handlers)
     except ValueError as error:
         raise InputError(
             f"accelerate cannot start: {error}. Check `trackers`, and the options of its launch."
