@@ -28,7 +28,7 @@ def tasks(
     for task in sparring.tasks(**vars(filters), withdrawn=withdrawn):
         out.record(task)
         if not json:
-            places = [name.partition("::")[2] for name in task.functions] or task.files
+            places = [name.partition("::")[2] for name in task.functions] or sorted(task.files, key=_is_prose)
             where = places[0] + (f" +{len(places) - 1}" if len(places) > 1 else "")
             how = task.strategy + (", order 2" if task.order == 2 else "")
             where = f"{task.origin.date:%Y-%m-%d} {where}" if task.origin else where
@@ -47,6 +47,12 @@ def tasks(
             if filters != TaskFilters() or withdrawn
             else "No tasks yet. Try: sparring forge pypi:sqlparse -n 20"
         )
+
+
+def _is_prose(path: str) -> bool:
+    from sparring.mine.split import is_program
+
+    return not is_program(path)
 
 
 def show(

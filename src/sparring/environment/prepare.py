@@ -5,6 +5,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
@@ -118,6 +119,8 @@ def _build_wheel(installer: Installer, builder: Builder, manifests: Manifests) -
     tools = installer.install(Wanted(requires, [], []))
     try:
         installer.progress.step("building the project")
+        with suppress(BuildError):  # Most backends need nothing more.
+            return tools, builder.wheel(dependencies.folder_of(installer.home, tools), manifests.tree)
         if more := builder.requirements(dependencies.folder_of(installer.home, tools), manifests.tree):
             tools = installer.install(Wanted([*requires, *more], [], []))
         return tools, builder.wheel(dependencies.folder_of(installer.home, tools), manifests.tree)

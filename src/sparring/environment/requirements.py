@@ -106,6 +106,13 @@ def choose(manifests: Manifests, declared: Declared, recipe: Recipe, test_code: 
     return Wanted([*runner, *sorted(map(str, required)), *recipe.extra_requirements], optional, constraints)
 
 
+def without_tools(script: str) -> str:
+    """A setup.py, less its lists of documentation's and linters' requirements, and its pins of tools."""
+    script = re.sub(r"""["'](docs?|lint\w*)["']\s*:\s*\[[^]]*]""", "", script)
+    pin = r"""["']([\w-]+)[=<>~]=?[\d.]+["']"""
+    return re.sub(pin, lambda found: "" if _NOT_NEEDED.fullmatch(found[1].lower()) else found[0], script)
+
+
 def _name(requirement: Requirement) -> str:
     return canonicalize_name(requirement.name)
 

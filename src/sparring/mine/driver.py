@@ -18,9 +18,11 @@ from sparring.mine.changes import Change
 from sparring.mine.feeds import Feed
 from sparring.mine.funnel import FOR_THE_BUILDER, Dropped
 from sparring.mine.history import History
-from sparring.mine.observation import Observed, Observer
+from sparring.mine.observation import Observer
 from sparring.mine.prospecting import Prospector
+from sparring.mine.runner import Runner
 from sparring.mine.setups import Setups
+from sparring.mine.sides import Observed
 from sparring.mine.split import Candidate, Filters, split
 from sparring.mine.tasks import make_task
 from sparring.records import Assay, Drop, Plan, Task, Usage
@@ -93,8 +95,9 @@ def mine(
         recipe = shelf.config.recipe_for(source.spec, history.own_config(source))
         setups, log = Setups(source, home, shelf.config), Log(home / "logs" / f"{name}.log")
         log.path.unlink(missing_ok=True)
-        with feeds.opened(order.pulls, source, history, order.filters, home, progress) as feed, Observer() as observer:
-            run = _Run(shelf, source, history, feed, Prospector(setups, observer, recipe), order, helper, report, log)
+        with feeds.opened(order.pulls, source, history, order.filters, home, progress) as feed, Runner() as runner:
+            prospector = Prospector(setups, Observer(runner), recipe)
+            run = _Run(shelf, source, history, feed, prospector, order, helper, report, log)
             try:
                 run.collect(on_task if not helper else lambda task: None)
             finally:

@@ -18,8 +18,8 @@ from sparring.mine.builder import Accepted, Commission
 from sparring.mine.desk import EVALUATION, for_builder
 from sparring.mine.funnel import Dropped
 from sparring.mine.judge import Judge
-from sparring.mine.observation import Observed, Sides
 from sparring.mine.prospecting import Prospector, require_checks
+from sparring.mine.sides import Observed, Sides
 from sparring.mine.split import Candidate
 from sparring.mine.tasks import id_of
 from sparring.records import Episode, Plan, Script, Task, Usage

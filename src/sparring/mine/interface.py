@@ -4,7 +4,7 @@ import re
 
 from sparring.languages import language_of
 from sparring.languages.syntax import Source, parse
-from sparring.mine.observation import Sides
+from sparring.mine.sides import Sides
 from sparring.trees import Files
 
 

@@ -10,8 +10,9 @@ from sparring.environment.revisions import Revision
 from sparring.errors import InputError, some
 from sparring.mine import scripts
 from sparring.mine.funnel import FOR_THE_BUILDER, Dropped
-from sparring.mine.observation import Observed, Observer, Sides
+from sparring.mine.observation import Observer
 from sparring.mine.setups import Setups
+from sparring.mine.sides import Observed, Sides
 from sparring.mine.split import Candidate
 from sparring.records import Plan
 from sparring.referee.checks import Rejection

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sparring.environment.log import ending
 from sparring.environment.runs import WHOLE_SCRIPT, Cold
 from sparring.errors import tail
-from sparring.mine.observation import Observed, Sides
+from sparring.mine.sides import Observed, Sides
 from sparring.mine.split import is_program
 from sparring.records import Oracle, Script
 from sparring.referee import checks, probes, protection

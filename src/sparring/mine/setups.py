@@ -10,7 +10,7 @@ from sparring.config import Config, Recipe
 from sparring.environment import layout, prepare, pytest_options
 from sparring.environment.environment import NATIVE_SOURCE, Environment, folder_of
 from sparring.environment.manifests import Manifests
-from sparring.environment.requirements import Declared
+from sparring.environment.requirements import Declared, without_tools
 from sparring.environment.revisions import Revision
 from sparring.environment.sources import TREE, Fetched, Source
 from sparring.errors import InputError
@@ -19,7 +19,7 @@ from sparring.mine.split import Candidate
 from sparring.progress import SILENT
 from sparring.records import EnvironmentRecord
 from sparring.store import Store
-from sparring.trees import Files, Snapshot, parents, short_hash
+from sparring.trees import Files, Snapshot, parents, short_hash, text_of
 
 _RECORD = "setup.json"
 _PACKAGING = (
@@ -134,7 +134,8 @@ def _needs(candidate: Candidate, recipe: Recipe) -> str:
         vars(wanted),
         [manifests.get(key) for key in _PACKAGING],
         [manifests.ini("setup.cfg", section) for section in ("metadata", "options", "options.extras_require")],
-        tree.fingerprint(built_from),
+        tree.fingerprint(path for path in built_from if path != "setup.py"),
+        without_tools(text_of(tree, "setup.py")),
         sorted({"/".join(path.split("/")[: 1 + path.startswith(("src/", "lib/"))]) for path in found.code}),
         candidate.release,
         pytest_options.settings(manifests),

@@ -1,13 +1,12 @@
 """From an observed change to a task."""
 
 from sparring import patches
-from sparring.environment.layout import is_test_module
 from sparring.languages import language_of
 from sparring.languages.regions import changed_lines, functions_at
 from sparring.languages.syntax import parse
 from sparring.mine import interface, statements
-from sparring.mine.observation import Observed
 from sparring.mine.pulls import Issue
+from sparring.mine.sides import Observed
 from sparring.records import Origin, Task
 from sparring.referee import hiding
 from sparring.referee.tasks import changed_functions, guard_files
@@ -61,7 +60,7 @@ def make_task(observed: Observed, issues: list[Issue]) -> Task:
 def _hidden(observed: Observed) -> list[str]:
     """All but the failing tests that the start tree already has, as they are."""
     env, start, roles = observed.sides.env, observed.sides.start, observed.sides.roles
-    if observed.oracle.script or any(roles.of(p) == "test" and not is_test_module(p) for p in start.changes):
+    if observed.oracle.script or observed.sides.changes_support:
         return observed.fail_to_pass
     places = {test: hiding.definition_of(env, test) for test in observed.fail_to_pass}
     return [test for test, place in places.items() if not place or hiding.is_changed(roles, start, env.base, place)]

@@ -79,5 +79,13 @@ class Monitor(Follower):
         return sys.monitoring.DISABLE
 
 
+class Idle(Follower):
+    def start(self) -> None:
+        """Follows nothing."""
+
+    def stop(self) -> None:
+        """There is nothing to stop."""
+
+
 def follower() -> Follower:
     return Monitor() if hasattr(sys, "monitoring") else Follower()

@@ -31,7 +31,7 @@ def take_over(config: pytest.Config, request: dict[str, Any]) -> None:
     if "trace" in request:
         from .trace import Trace
 
-        config.pluginmanager.register(Trace(report, request["trace"]))
+        config.pluginmanager.register(Trace(report, request["trace"], request.get("follow", True)))
 
 
 def definition(item: Any) -> list[str] | None:
@@ -113,7 +113,9 @@ class Selection:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> Generator[None, None, None]:
         yield
-        skip = set(self.request.get("skip", ()))
+        if self.request.get("known"):  # They are listed, and not run.
+            self.report(definitions={item.nodeid: definition(item) for item in items})
+        skip = {*self.request.get("skip", ()), *self.request.get("known", ())}
         items[:] = [i for i in items if i.nodeid not in skip and (self.tests is None or i.nodeid in self.tests)]
         if self.request.get("reverse"):
             items.reverse()

@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from .bytecode import WORKSPACE
-from .lines import MAX_STEPS, follower
+from .lines import MAX_STEPS, Idle, follower
 from .report import Report
 
 CHUNK = 200
@@ -32,14 +32,14 @@ def _absolute(path: str, getcwd: Callable[[], str] = os.getcwd, normal: Callable
 
 
 class Trace:
-    def __init__(self, report: Report, code_files: list[str]) -> None:
+    def __init__(self, report: Report, code_files: list[str], follow: bool) -> None:
         self.report = report
         self.code_files = {WORKSPACE + path for path in code_files}
         self.tests: list[dict[str, Any]] = []
         self.paths: dict[tuple[str, frozenset[int]], int] = {}
         self.opened: dict[str, bool] = {}
         self.flags: set[str] = set()
-        self.follower = follower()
+        self.follower = follower() if follow else Idle()
         sys.addaudithook(self.audit)
         findsource = inspect.findsource
 

@@ -88,7 +88,7 @@ class Policy(nn.Module):
         with self.autocast():
             hidden = self._causal.base_model(input_ids=ids, use_cache=False).last_hidden_state[:, :-1][chosen]
             rows = max(1, _LOGITS_AT_ONCE // self._causal.config.get_text_config().vocab_size)
-            parts = zip(hidden.split(rows), ids[:, 1:][chosen].split(rows), strict=True)
+            parts = zip(hidden.split(rows), torch.split(ids[:, 1:][chosen], rows), strict=True)
             return torch.cat([checkpoint(self._logprobs, *part, temperature, use_reentrant=False) for part in parts])
 
     def _logprobs(self, hidden: Tensor, targets: Tensor, temperature: float) -> Tensor:

@@ -44,7 +44,9 @@ def lead(
 
         if settings.sampler.kind == "vllm":
             server = VllmSampler(settings, f"{folder.run}-{secrets.token_hex(2)}", chat.stops, save)
-        models: dict[Role, TokenModel] = {role: TokenModel(folder.run, role, settings.player(role), chat, clock) for role in SIDES}
+        models: dict[Role, TokenModel] = {
+            role: TokenModel(folder.run, role, settings.player(role), chat, clock) for role in SIDES
+        }
         with seated(shelf.config, dict[Role, Model](models), shelf.progress) as (run, agents):
             game = Game(shelf, agents, shelf.config.play, folder.run, jobs)
             for env in [] if settings.supervised else outline.envs:
