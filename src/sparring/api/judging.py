@@ -1,9 +1,7 @@
 """Verbs that judge patches and tasks."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +13,7 @@ from sparring.errors import InputError, MachineError, some
 from sparring.progress import SILENT, Progress
 from sparring.records import Task, Verdict, Verification
 from sparring.referee import predictions, verification
-from sparring.referee.grading import Referee
+from sparring.referee.grading import Referee, verdict_key
 from sparring.referee.predictions import Prediction, Problem, Scores
 from sparring.referee.workspace import changes_in
 from sparring.workers import in_order, retried, worker_count
@@ -92,7 +90,6 @@ def grade_predictions(
 
 def _attempts(shelf: Shelf, rows: list[Prediction | Problem], report: Callable[[Problem], None]) -> Iterator[_Attempt]:
     lines: dict[str, int] = {}
-    conditions = f"{version('sparring')} {shelf.config.limits.model_dump_json()}"
     for row in rows:
         if isinstance(row, Problem):
             report(row)
@@ -106,7 +103,7 @@ def _attempts(shelf: Shelf, rows: list[Prediction | Problem], report: Callable[[
         except (InputError, MachineError) as error:
             report(Problem(line=row.line, task=row.task, error=str(error), is_fault=isinstance(error, MachineError)))
         else:
-            key = hashlib.sha256(f"{task.id} {conditions} ".encode() + patch).hexdigest()
+            key = verdict_key(task, patch, env.limits)
             yield _Attempt(row.line, key, env, task, patch, shelf.store.verdict(key))
 
 

@@ -26,11 +26,13 @@ from sparring.play.injector import Judged
 from sparring.play.seeding import Seeds
 from sparring.records import Episode, Role, Task
 from sparring.referee.checks import Rejection
+from sparring.referee.grading import verdict_key
 from sparring.trees import short_hash
 from sparring.workers import retried
 
 _TRIES = 3
 _MOST_OUTAGES = 8
+_OF_THE_MOMENT = ("timeout", "limit_exceeded", "check_failed")
 
 
 @dataclass
@@ -141,16 +143,16 @@ class Game:
         """A group of attempts, each graded and paid. Another `occasion` gives another group."""
         env, agent = self.shelf.get(task.environment), self.agents["solver"]
         group = self.key("solver", "solver", task.id, occasion)
-        graded: dict[str, Episode] = {}
         turns = defaultdict[str, asyncio.Lock](asyncio.Lock)
 
         async def judge(episode: Episode) -> Episode:
-            """Attempts that leave the same patch share one grading."""
-            async with turns[episode.patch]:
-                if episode.patch not in graded:
-                    graded[episode.patch] = await self._cores.run(solver.judge, env, task, episode)
-            found = graded[episode.patch]
-            return episode.model_copy(update={key: getattr(found, key) for key in solver.JUDGED})
+            """Attempts that leave the same patch share one grading, also from run to run."""
+            async with turns[key := verdict_key(task, episode.patch.encode(), env.limits)]:
+                episode = await self._cores.run(solver.judge, env, task, episode, self.store.verdict(key))
+                assert episode.verdict
+                if episode.verdict.reason not in _OF_THE_MOMENT:
+                    self.store.add_verdict(key, episode.verdict)
+            return episode
 
         async def one(number: int) -> Episode | None:
             blank = self._blank("solver", "solver", env, group, number, round=round, task=task.id)

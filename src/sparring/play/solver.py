@@ -11,15 +11,12 @@ from sparring.agent.tools import Tools
 from sparring.environment.environment import Environment
 from sparring.errors import SandboxError
 from sparring.play.rewards import Attempt, solver_reward
-from sparring.records import Episode, Task
+from sparring.records import Episode, Task, Verdict
 from sparring.referee.grading import Referee
 from sparring.referee.states import States
 from sparring.referee.workspace import open_workspace
 from sparring.trees import Tree
 from sparring.workers import retried
-
-JUDGED = ("verdict", "distance", "reward", "error")
-"""The fields that `judge` sets. They follow from the task and the patch alone."""
 
 
 async def attempt(env: Environment, agent: Agent, task: Task, blank: Episode) -> Episode:
@@ -38,10 +35,10 @@ async def attempt(env: Environment, agent: Agent, task: Task, blank: Episode) ->
     return blank.model_copy(update=fields)
 
 
-def judge(env: Environment, task: Task, episode: Episode) -> Episode:
+def judge(env: Environment, task: Task, episode: Episode, known: Verdict | None) -> Episode:
     """The episode with its verdict, its distance from the solution and its reward."""
     referee = Referee(env, task)
-    verdict = retried(referee.grade, episode.patch.encode())
+    verdict = known or retried(referee.grade, episode.patch.encode())
     states, distance = referee.states, task.changed_lines
     if verdict.reason not in ("empty_patch", "patch_too_large", "patch_does_not_apply"):
         code = states.roles.restored(left_by(states, episode.patch))

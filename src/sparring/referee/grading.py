@@ -1,10 +1,12 @@
 """The one grader: apply a patch, restore the oracle, run it, and decide."""
 
-from functools import cached_property
+import hashlib
+from functools import cache, cached_property
+from importlib.metadata import version
 from typing import Any
 
 from sparring import patches
-from sparring.config import MB
+from sparring.config import MB, Limits
 from sparring.environment.environment import Environment
 from sparring.environment.project import BuildError
 from sparring.environment.runs import Run
@@ -20,6 +22,16 @@ from sparring.trees import Changes, Tree
 
 _CONFIRMATIONS = 5
 _SUSPECTS = 20
+
+
+def verdict_key(task: Task, patch: bytes, limits: Limits) -> str:
+    """The name under which a verdict may be kept, and used again."""
+    return hashlib.sha256(f"{task.id} {_release()} {limits.model_dump_json()} ".encode() + patch).hexdigest()
+
+
+@cache
+def _release() -> str:
+    return version("sparring")
 
 
 class Referee:
