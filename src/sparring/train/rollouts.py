@@ -23,9 +23,12 @@ class Rollouts:
         self._model = game.agents["solver"].model.name
         self._trains_solver = "solver" in self._data.roles
         tried, names = game.store.solve_counts(self._model), {env.record.id for env in envs}
-        left = (task for name in sorted(names) for task in game.store.tasks(name) if task.model == self._model)
-        self._second_order = {task.id: task.id in tried for task in left if task.order == 2 and self._is_fit(task)}
+        made = [
+            t for name in sorted(names) for t in game.store.tasks(name) if t.model == self._model and self._is_fit(t)
+        ]
+        self._second_order = {task.id: task.id in tried for task in made if task.order == 2}
         """The run's second-order bugs, and whether each has been served."""
+        self._first_order = {task.id for task in made if task.order == 1}
 
     async def play(self, step: int) -> list[Episode]:
         """The paid episodes of both roles, in a fixed order."""
@@ -56,6 +59,7 @@ class Rollouts:
             task = game.ledger.tasks.get(injection.task or "")
             if task and self._is_fit(task) and (self._trains_solver or game.rules.reward != "consistency"):
                 attempts = await game.solve(task, self._data.group_size, str(number), step)
+                self._first_order.add(task.id)
                 if self._trains_solver and game.rules.second_order:
                     for bug in filter(self._is_fit, await game.second_order_bugs(task, attempts)):
                         self._second_order.setdefault(bug.id, False)
@@ -69,6 +73,10 @@ class Rollouts:
         if (names := store.diet(key)) is None:
             waiting = [name for name, is_served in self._second_order.items() if not is_served]
             names = waiting[::-1][: rules.second_order * self._data.groups]
+            if rules.frontier and self._trains_solver:
+                names += curriculum.frontier(
+                    sorted(self._first_order), store.solve_counts(self._model), rules.frontier, rng
+                )
             for stored, pool in self._pools:
                 if stored.frontier:
                     names += curriculum.frontier(pool, store.solve_counts(self._model), stored.groups, rng)
