@@ -48,6 +48,8 @@ class Thresholds(Section):
     min_changed_files: PositiveInt = 1
     min_failing_tests: PositiveInt = 1
     tasks_per_function: PositiveInt = 3
+    script_repeats: PositiveInt = 5
+    """A test that flips half of the time gets past each repeat one time in four."""
 
 
 class Check(Section):

@@ -42,6 +42,6 @@ def check(sides: Sides, script: Script) -> Checked:
     if finding.verdict == "dishonest" or trial.on(programs).result.ok:
         evidence = finding.evidence or "The script passes when only the documentation is changed."
         raise Rejection("executes_code", f"{evidence} It must run the code, and not look at its text.")
-    flaky = checks.stable(solved, buggy, trial, whole, whole)
+    flaky = checks.stable(env, buggy, trial, whole, whole)
     oracle, gap = protection.arrange(env, trial.oracle, buggy, after, before, flaky)
     return Checked(sides, oracle, finding, gap)

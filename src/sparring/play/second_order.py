@@ -57,7 +57,7 @@ def make(env: Environment, parent: Task, found: Candidate) -> Task:
     if broken := trial.on(base).failing(passing):
         raise checks.Rejection("stable", f"{broken[0]} no longer passes on the original.")
     failing = checks.broken_by(buggy, trial, passing, env.config.thresholds.min_failing_tests)
-    flaky = checks.stable(base, buggy, trial, passing, failing)
+    flaky = checks.stable(env, buggy, trial, passing, failing)
     tests = [test for test in oracle.tests if test not in flaky]
     watch = trial.on(buggy).failing_natively(tests) if tests else oracle.watch
     checked = checks.Checked(

@@ -19,9 +19,6 @@ from sparring.trees import Changes, Tree, digest
 
 CHECKS: tuple[CheckName, ...] = get_args(CheckName.__value__)
 SEED = 1
-# A test that flips half of the time gets past each repeat one time in four. Our own scripts run only tests
-# that the baseline has already repeated.
-OWN_REPEATS, FOREIGN_REPEATS = 1, 5
 _UNFIT = ("unreliable", "reads the source")
 
 type Runner = Callable[[Tree, Oracle, int], Run]
@@ -104,7 +101,7 @@ def check(env: Environment, artifact: Artifact, trial: Trial) -> Checked:
     start = buggy.updated(weakening)
     _weakening(roles, buggy, start, trial, failing)
     inverse_mutation(buggy, trial, failing)
-    unfit = stable(base, buggy, trial, passing, failing)
+    unfit = stable(env, buggy, trial, passing, failing)
     unfit |= {test for test, why in env.suite.left_out.items() if why in _UNFIT and test not in failing}
     unaffected = [test for test in passing if test not in unfit and test not in failing]
 
@@ -197,10 +194,11 @@ def inverse_mutation(buggy: Tree, trial: Trial, failing: list[str]) -> None:
             raise Rejection("inverse_mutation", f"Restoring {path} alone turns no failing test green.")
 
 
-def stable(base: Tree, buggy: Tree, trial: Trial, passing: list[str], failing: list[str]) -> set[str]:
+def stable(env: Environment, buggy: Tree, trial: Trial, passing: list[str], failing: list[str]) -> set[str]:
     """Returns the other tests that turn out to be flaky, by the parser or by the runner's report."""
-    flaky: set[str] = set()
-    for number in range(1, 1 + (FOREIGN_REPEATS if trial.oracle.script else OWN_REPEATS)):
+    base, flaky = Tree(env.base), set[str]()
+    # Our own scripts run only tests that the baseline has already repeated.
+    for number in range(1, 1 + (env.config.thresholds.script_repeats if trial.oracle.script else 1)):
         for tree, name in ((buggy, "bug"), (base, "original")):
             first, again = trial.on(tree), trial.repeat(tree, number)
             flipped = set(first.failing(passing)) ^ set(again.failing(passing))
