@@ -16,8 +16,8 @@ from sparring.trees import LINK
 _PATH = f"Absolute, or relative to {WORKSPACE}."
 _TOOLS: dict[str, tuple[str, dict[str, str]]] = {
     "bash": (
-        "Run a command in a persistent bash shell, and get its output and exit status. There is no network, "
-        "no terminal and no standard input.",
+        f"Run a command in a persistent bash shell, which starts in {WORKSPACE}, and get its output and exit status. "
+        "There is no network, no terminal and no standard input.",
         {"command": "One or more lines of bash."},
     ),
     "edit": (
