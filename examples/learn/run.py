@@ -132,8 +132,8 @@ def run_arms(names: Iterable[str], options: argparse.Namespace) -> dict[str, dic
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=Path("runs/learn"), help="for all that is made")
-    parser.add_argument("--steps", type=int, default=40, help="of self-play")
-    parser.add_argument("--rate", type=float, default=2e-4, help="the learning rate of self-play")
+    parser.add_argument("--steps", type=int, default=32, help="of self-play")
+    parser.add_argument("--rate", type=float, default=1e-4, help="the learning rate of self-play")
     parser.add_argument("--controls", action="store_true", help="also run a second seed and four controls")
     parser.add_argument("--at-once", type=int, default=1, help="how many of these run side by side")
     options = parser.parse_args()
@@ -144,7 +144,7 @@ def main() -> None:
     forge("tune", "tune", 6, 16)
     warm_start()
     forge("final", "final", 15, 16)
-    forge("play", "train", 20, 16 if options.controls else 1)
+    forge("play", "train", 16, 12 if options.controls else 1)
     write_demonstrations(Path("more.jsonl"), 72 * options.steps)
     results = run_arms([*(ARMS if options.controls else ["self-play"]), "before"], options)
     for result in results.values():

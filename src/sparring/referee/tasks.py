@@ -12,9 +12,10 @@ from sparring.referee.checks import Checked
 from sparring.trees import Changes, Files, Tree, digest, short_hash
 
 _STATEMENT = """\
-The code in this repository has a bug. The diff below adds or changes tests so that they expose it.
-Fix the code so that these tests pass. The repository's other tests must pass too, and so must further tests
-of the same behaviour that you cannot see. Changes to tests or to the test runner's configuration are discarded.
+The code in this repository has a bug, or lacks some behaviour. The diff below adds or changes tests so that they expose
+that. It has not been applied yet. Fix the code so that these tests pass. The repository's other tests must pass too,
+and so must further tests of the same behaviour that you cannot see. Changes to tests or to the test runner's
+configuration are discarded.
 
 """
 
