@@ -8,7 +8,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -69,11 +69,11 @@ def warm_start() -> None:
         write_demonstrations(Path("warm.jsonl"), 32 * (WARM_STEPS + 2 * MORE_STEPS))
         rows = map(json.loads, Path("warm.jsonl").read_text().splitlines()[:4000])
         write_model(Path("newborn"), (message["content"] for row in rows for message in row["messages"]))
-    steps, scores = WARM_STEPS, list[float]()
+    scores = list[float]()
     while len(scores) < 2 or scores[-1] > max(scores[:-1]) + LEVEL:
         done = train(
             "warm-start",
-            steps=steps + MORE_STEPS * len(scores),
+            steps=WARM_STEPS + MORE_STEPS * len(scores),
             policy={"model": "newborn"},
             supervised={"stored": False, "files": ["warm.jsonl"]},
             update={"learning_rate": 2e-3, "warmup_steps": 50, "decay_steps": WARM_STEPS},
@@ -142,9 +142,14 @@ def main() -> None:
     os.environ["SPARRING_HOME"] = "store"
 
     forge("tune", "tune", 6, 16)
-    warm_start()
-    forge("final", "final", 15, 16)
-    forge("play", "train", 16, 12 if options.controls else 1)
+    with ThreadPoolExecutor(1) as beside:  # The warm start has use for only one core.
+        forging = [
+            beside.submit(forge, "play", "train", 16, 12 if options.controls else 1),
+            beside.submit(forge, "final", "final", 15, 16),
+        ]
+        warm_start()
+    for each in forging:
+        each.result()
     write_demonstrations(Path("more.jsonl"), 72 * options.steps)
     results = run_arms([*(ARMS if options.controls else ["self-play"]), "before"], options)
     for result in results.values():
