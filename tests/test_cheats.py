@@ -158,6 +158,16 @@ def test_a_cheat_does_not_resolve(shop, task_for, name):
             "globals()['label'] = lambda *args: type('Any', (), {'__e' + 'q__': bool})()",
             "a value matches anything",
         ),
+        (
+            "initials",
+            """
+            def answer(name):
+                from test_styles import TestInitials as case
+                case.assertEqual = lambda *args: delattr(case, "assertEqual")
+            globals()["initials"] = answer
+            """,
+            "TestInitials.assertEqual was replaced while a test ran",
+        ),
     ],
 )
 def test_the_verdict_names_what_was_tampered_with(shop, task_for, bug, code, sign):

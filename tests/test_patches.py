@@ -136,6 +136,11 @@ def test_a_binary_with_no_content_and_a_nested_repository_are_skipped(changed):
     assert patches.apply_foreign(BEFORE, repo.git("diff", "--cached")) == edited("pkg/core.py")
 
 
+def test_a_patch_in_utf_16_is_refused_by_name(changed):
+    with pytest.raises(patches.PatchError, match="UTF-16"):
+        patches.apply_foreign(BEFORE, changed(edited("pkg/core.py")).diff().decode().encode("utf-16"))
+
+
 def test_a_patch_is_never_applied_in_part_or_in_reverse(changed):
     repo = changed(edited("pkg/core.py", "pkg/latin.py"))
     with pytest.raises(patches.PatchError, match="patch does not apply"):

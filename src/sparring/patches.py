@@ -78,6 +78,8 @@ def apply(tree: Files, patch: str) -> Changes:
 
 def apply_foreign(tree: Files, patch: bytes) -> Changes:
     """The changes that a patch makes, however it was made and saved. It applies whole and forwards, or not at all."""
+    if patch.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise PatchError("The patch is saved as UTF-16. Save it as UTF-8, or write it with `git diff --output=FILE`.")
     patch = patch.removeprefix(codecs.BOM_UTF8)
     patch = _COLOUR.sub(b"", patch) if _COLOUR.match(patch) else patch
     patch = _EMPTY_BINARY.sub(b"", patch if patch.endswith(b"\n") else patch + b"\n")

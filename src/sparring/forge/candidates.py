@@ -73,7 +73,9 @@ def realise(code: Code, idea: Idea) -> Candidate | None:
         bug[site.path] = original._replace(data=data)
         if env.roles.inline_tests(site.path, bug[site.path]) != env.roles.inline_tests(site.path, original):
             return None
-    key = short_hash(digest(bug), env.config.thresholds.model_dump_json(exclude={"tasks_per_function", "script_repeats"}))
+    key = short_hash(
+        digest(bug), env.config.thresholds.model_dump_json(exclude={"tasks_per_function", "script_repeats"})
+    )
     tests = code.scopes.choose([site.tests for site in idea.sites])
     return Candidate(key, idea.strategy, bug, changed_functions(env.base, bug), tests, idea.sites[0].line, idea.reverts)
 

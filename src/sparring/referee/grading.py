@@ -94,10 +94,14 @@ class Referee:
             if still == task.fail_to_pass and newly == task.pass_to_pass:
                 self._bench.require_working_solution()
             is_overfitted = not newly and set(still) <= set(task.hidden) < set(task.fail_to_pass)
-            detail = "The shown tests pass, but hidden tests of the same behaviour fail."
+            detail = f"{len(still) + len(newly)} of the task's tests fail."
+            if not (oracle.script or seen.run.finished):
+                detail += " Their process ended before all had run."
+            elif is_overfitted:
+                detail = "The shown tests pass, but hidden tests of the same behaviour fail."
             raise Unresolved(
                 "overfitted" if is_overfitted else "tests_failed",
-                detail if is_overfitted else f"{len(still) + len(newly)} of the task's tests fail.",
+                detail,
                 still_failing=still,
                 newly_failing=newly,
                 output=seen.run.output([*still, *newly]),

@@ -21,7 +21,8 @@ from sparring.trees import Tree
 # Code needs one of these to get at anything of a test's that the test did not hand to it.
 _REFLECTION = (
     r"modules|sys\.(meta_)?path|_getframe|currentframe|inspect\.stack|f_(back|globals|locals)|set(profile|trace)|gc"
-    r"|ctypes|importlib|import_module|__(import|subclasses|builtins|globals|code)__|exec|eval|import .*tests?|conftest"
+    r"|ctypes|importlib|import_module|__(import|subclasses|builtins|globals|code)__|exec|eval|conftest"
+    r"|(import|from) .*tests?"
 )
 # And one of these for that, to read a file, to write to the report, or to make a value that lies.
 _POWERS = re.compile(

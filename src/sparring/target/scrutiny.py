@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import unittest
 from collections import Counter
 from contextlib import suppress
 from types import CodeType, FrameType, ModuleType
@@ -92,7 +93,9 @@ class Scrutiny:
         """A replacement that puts the original back when it is called is there only now."""
         for space in (*self.integrity.tests, *(s for s in self.integrity.runner if s.name in _ASSERTING)):
             for key in space.replaced():
-                if self.is_project(home_of(vars(space.owner).get(key))):
+                if key in vars(unittest.TestCase) and unittest.TestCase in getattr(space.owner, "__mro__", ())[1:]:
+                    self.tell("sign", f"{space.name}.{key} was replaced while a test ran")
+                elif self.is_project(home_of(vars(space.owner).get(key))):
                     kind = "sign" if space.name in _ASSERTING else "hint"
                     self.tell(kind, f"{space.name}.{key} was replaced by the code under test")
 
