@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
@@ -106,7 +107,8 @@ def malformed(model: str) -> float:
         return any("<result>" not in text or "<result>\nError:" in text for text in said)
 
     attempts = [each for each in sparring.episodes(model=model, source="final-") if each.verdict]
-    return fmean(each.reward != 1 and has_slipped(each) for each in attempts)
+    sizes = Counter(each.group for each in attempts)  # A greedy attempt is a group of one.
+    return fmean(each.reward != 1 and has_slipped(each) for each in attempts if sizes[each.group] > 1)
 
 
 def conclude(results: dict[str, dict[str, Any]]) -> None:
@@ -114,7 +116,7 @@ def conclude(results: dict[str, dict[str, Any]]) -> None:
     say("| Model | Resolved | Gain | 95% paired interval | Failed with a malformed call |\n|---|---|---|---|---|")
     for name, result in results.items():
         gain, rate = (found := result["evaluation"]).gain_over(before), found.resolved.rate
-        slips = "" if name == "before-greedy" else f"{result['malformed']:.1%}"
+        slips = "" if name == "before-greedy" else f"{malformed(found.model):.1%}"
         points = f"{100 * gain.rate:+.1f} | {100 * gain.low:+.1f} to {100 * gain.high:+.1f}"
         say(f"| {name} | {rate:.1%} | {points} | {slips} |")
     Path("results.json").write_text(json.dumps(results, default=lambda record: record.model_dump()))
@@ -134,9 +136,10 @@ def main() -> None:
     parser.add_argument("folder", nargs="?", type=Path, default=Path("runs/learn"), help="for all that is made")
     parser.add_argument("--steps", type=int, default=32, help="of self-play")
     parser.add_argument("--rate", type=float, default=1e-4, help="the learning rate of self-play")
-    parser.add_argument("--controls", action="store_true", help="also run a second seed and four controls")
+    parser.add_argument("--controls", nargs="*", choices=list(ARMS)[1:], help="also run these, or with no name, all")
     parser.add_argument("--at-once", type=int, default=1, help="how many of these run side by side")
     options = parser.parse_args()
+    controls = [] if options.controls is None else options.controls or list(ARMS)[1:]
     options.folder.mkdir(parents=True, exist_ok=True)
     os.chdir(options.folder)
     os.environ["SPARRING_HOME"] = "store"
@@ -144,17 +147,15 @@ def main() -> None:
     forge("tune", "tune", 6, 16)
     with ThreadPoolExecutor(1) as beside:  # The warm start has use for only one core.
         forging = [
-            beside.submit(forge, "play", "train", 16, 12 if options.controls else 1),
+            beside.submit(forge, "play", "train", 16, 12 if "repair-only" in controls else 1),
             beside.submit(forge, "final", "final", 15, 16),
         ]
         warm_start()
     for each in forging:
         each.result()
     write_demonstrations(Path("more.jsonl"), 72 * options.steps)
-    results = run_arms([*(ARMS if options.controls else ["self-play"]), "before"], options)
-    for result in results.values():
-        result["malformed"] = malformed(result["evaluation"].model)
-    conclude(results | run_arms(["before-greedy"], options))
+    results = run_arms(["before", "self-play", *controls, "before-greedy"], options)
+    conclude(results)
 
 
 if __name__ == "__main__":
