@@ -12,7 +12,7 @@ from scripted import CUT, HANG, KEY, SUBMIT, Raw, bash, call, calls, completion,
 
 import sparring
 from sparring import Config, Message, Reply, Tokens, ToolCall, Usage
-from sparring.cli import app
+from sparring.cli import _run
 from sparring.play import solver
 
 
@@ -244,5 +244,5 @@ def test_bad_input_is_refused_before_any_episode(tasks, server, files, options, 
     for name, text in files.items():
         Path(name).write_text(text)
     with pytest.raises(sparring.InputError, match=re.escape(expected)):
-        app(["solve", *map(str, options)])
+        _run(["solve", *map(str, options)])
     assert server.requests == []
