@@ -118,6 +118,13 @@ def test_a_model_reviews_only_what_the_probes_leave_open(make_repo, server, runs
         assert sparring.mine(repo, model="tiny")[0].losses == report.losses and not server.requests
 
 
+def test_a_builder_gives_up_by_submitting_the_same_again(make_repo, server):
+    server.script = helping(steps(evaluation("true")))
+    (report,) = sparring.mine(shell_fix(make_repo), model="tiny")
+    assert report.losses[0].reason == "builder_failed"
+    assert (builder_episode().turns, builder_episode().revisions) == (3, 0)
+
+
 def test_a_builders_install_gets_no_credentials(make_repo, server, monkeypatch):
     monkeypatch.setenv("UV_INDEX_PRIVATE_PASSWORD", "hunter2")
     prying = "install = 'env; cat /proc/*/environ | grep -ao hunter. || true; echo looked; false'"

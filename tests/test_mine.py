@@ -170,6 +170,21 @@ def test_an_old_commit_gets_the_dependencies_of_its_day(make_repo):
     assert sparring.exec(task, ["python", "-c", "import markupsafe as m; print(m.__version__)"]).stdout == b"2.0.1\n"
 
 
+@pytest.mark.heavy
+def test_a_commit_from_before_wheels_gets_what_its_setup_script_declares(make_repo):
+    # Today's setuptools refuses this version, and that of the day does not run on Python 3.8.
+    facts = "name='shop', version='1.0-x', packages=['shop'], install_requires=['six']"
+    setup = f"from setuptools import setup\n\nsetup({facts})\n"
+    repo = make_repo({"setup.py": setup, "shop/__init__.py": "import six\n"})
+    assert only_task(article(repo, date="2015-06-01")).fail_to_pass == ["tests/test_text.py::test_an"]
+
+
+def test_a_failure_is_explained_by_the_changes_own_tests(make_repo):
+    repo = make_repo({f"tests/test_a{n}.py": "import absent\n" for n in range(4)}).append("shop/text.py", "X = 1\n")
+    (loss, *_) = mined(repo.write({"tests/test_x.py": "def test_x():\n    raise KeyError('own')\n"}).commit()).losses
+    assert loss.reason == "fails_after" and loss.detail.startswith("tests/test_x.py::test_x")
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [

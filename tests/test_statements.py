@@ -15,6 +15,7 @@ PROBLEM = "A discount makes the total negative."
     "noise",
     [
         " Fixes #12",
+        "  This fixes #12",
         " (#12)",
         " See https://github.com/acme/shop/pull/12",
         " (in 3f2a9c1d)",
@@ -42,6 +43,13 @@ def test_what_points_to_the_fix_goes(noise):
 )
 def test_what_describes_the_problem_stays(text):
     assert scrub(text, FIX) == text
+
+
+def test_an_example_from_the_changes_documentation_stays():
+    use = "cart.total(discount=Percent(10))"
+    docs = f"diff --git a/docs/use.rst b/docs/use.rst\n--- a/docs/use.rst\n+++ b/docs/use.rst\n@@ -0,0 +1 @@\n+{use}\n"
+    fix = f"{docs}diff --git a/cart.py b/cart.py\n{FIX}"
+    assert scrub(f"```\n{use}\n```\n\n{LINE}", fix) == f"```\n{use}\n```"
 
 
 PIECES = [PROBLEM, LINE, "```", "```diff", "\n", "\n\n", "\r\n", " ", "#12", "<!--", "-->", "3f2a9c1d", "é", "(", ")"]

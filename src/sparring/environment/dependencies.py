@@ -32,7 +32,9 @@ TOOLS = "/run/tools"
 VENV_ENV = {"PATH": f"{VENV}/bin:{PROJECT}/bin:{SYSTEM_PATH}", "VIRTUAL_ENV": VENV, "PYTHONDONTWRITEBYTECODE": "1"}
 _OUTAGE = re.compile(r"dns error|error sending request|operation timed out|Connection refused|tcp connect error")
 # pytest 7 and its dependencies.
-_RUNNER, _RUNNER_SINCE = ("pytest", "pluggy", "iniconfig", "tomli", "py", "packaging", "attrs"), date(2022, 3, 1)
+_RUNNER = ("pytest", "pluggy", "iniconfig", "tomli", "py", "packaging", "attrs")
+# Before these dates, our runner does not work, and no wheel can be built with Python 3.8.
+_EARLIEST = dict.fromkeys(_RUNNER, date(2022, 3, 1)) | dict.fromkeys(("setuptools", "wheel"), date(2020, 1, 1))
 # The workspace goes on the path after the dependencies, so that it cannot shadow them.
 _FINISH = f"""rm -rf {VENV}/.cache; chmod -R u+rwX {VENV}; cd {VENV}/lib/python3*/site-packages
 printf '%s\\n' {TOOLS} 'import site; site.addsitedir("{PROJECT}/site")' > ~/pth; mv ~/pth zz_workspace.pth"""
@@ -65,7 +67,7 @@ class Installer:
     log: Log
     progress: Progress
     as_of: date | None = None
-    """Nothing that was published later is installed, but for what our runner needs."""
+    """Nothing that was published later is installed, but for what our runner and the build need."""
     credentials: bool = True
     """Whether a script gets those of the index."""
 
@@ -81,8 +83,8 @@ class Installer:
     def _dated(self) -> list[str]:
         if not self.as_of:
             return []
-        floor = max(self.as_of, _RUNNER_SINCE)
-        return [f"--exclude-newer={self.as_of}", *(f"--exclude-newer-package={name}={floor}" for name in _RUNNER)]
+        later = [f"--exclude-newer-package={name}={max(self.as_of, floor)}" for name, floor in _EARLIEST.items()]
+        return [f"--exclude-newer={self.as_of}", *later]
 
     def restore(
         self,

@@ -78,8 +78,10 @@ class Run:
     def output(self, tests: Iterable[str] = ()) -> str:
         """The end of what went wrong, for a person to read."""
         wanted = set(tests)
-        parts = [f"{r['uncollected']}\n{r.get('text')}" for r in self.records if "uncollected" in r]
-        parts += [f"{r['test']}\n{r['text']}" for r in self.records if str(r.get("test")) in wanted and r.get("text")]
+        found = [(str(r["uncollected"]), r.get("text")) for r in self.records if "uncollected" in r]
+        found += [(r["test"], r["text"]) for r in self.records if str(r.get("test")) in wanted and r.get("text")]
+        files = set(map(file_of, wanted))
+        parts = [f"{name}\n{text}" for name, text in sorted(found, key=lambda each: file_of(each[0]) not in files)]
         text = "\n\n".join(tail(part, 1, 300) if "\n" not in part else _headed(part) for part in parts[:3])
         text = text or tail(self.result.output)
         text = text if self.finished or self.result.ok else f"{text}\n({ending(self.result)})".lstrip()

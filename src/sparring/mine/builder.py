@@ -65,6 +65,8 @@ async def build[Made](agent: Agent, job: Commission[Made], rounds: int, store: S
     async def review() -> str | None:
         nonlocal best
         files = await lane.run(desk.files)
+        if judged and judged[-1][0] == files:  # It gives up.
+            return None
         try:
             try:
                 best = await job.accept(lane, recipe_in(files), files)
@@ -78,7 +80,8 @@ async def build[Made](agent: Agent, job: Commission[Made], rounds: int, store: S
         if not found.evidence or len(judged) >= rounds:
             return None
         evidence = cut(found.evidence, agent.settings.output_chars)
-        return f"Not accepted yet: {evidence}\nMend that, and submit again. Rounds left: {rounds - len(judged)}."
+        choice = "Mend that and submit again, or submit the same files to give up"
+        return f"Not accepted yet: {evidence}\n{choice}. Rounds left: {rounds - len(judged)}."
 
     async with Lane() as lane:
         desk = await lane.enter(Desk(job.set_up, job.bug, agent.settings.output_chars))
@@ -87,8 +90,7 @@ async def build[Made](agent: Agent, job: Commission[Made], rounds: int, store: S
         talk = await agent.converse(prompt, desk, lane, review)
         if talk.error:
             raise (ModelError if talk.stop == "model_error" else SandboxError)(talk.error)
-        if not judged or judged[-1][0] != await lane.run(desk.files):  # A spent budget: what is there is judged.
-            await review()
+        await review()  # After a spent budget, what is there is judged.
     files, validation = next((each for each in reversed(judged) if each[1].valid), judged[-1])
     group = short_hash("builder", job.name, agent.model.name, agent.prompts.label(job.template))
     setup = desk.env.setup.record

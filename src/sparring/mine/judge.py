@@ -53,7 +53,8 @@ class Judge:
         assert task.origin
         states = States(env, task)
         tests = patches.diff(states.start, states.start.changes_to(states.buggy))
-        texts = {"fix": task.solution, "tests": tests, "failing": "\n".join(task.fail_to_pass[:50])}
+        failing = task.oracle.script.run if task.oracle.script else "\n".join(task.fail_to_pass[:50])
+        texts = {"fix": task.solution, "tests": tests, "failing": failing}
 
         async def rated(each: Task) -> tuple[Task, Rating | None]:
             assert each.origin
@@ -62,15 +63,25 @@ class Judge:
             rating = Rating(**dict(answer) | {"reason": printable(answer.reason)}, labelled_by=self._agent.model.name)
             return each.model_copy(update={"origin": each.origin.model_copy(update={"rating": rating})}), rating
 
-        is_thin = task.origin.words < statements.THIN_WORDS
+        words = task.origin.words
         task, rating = await rated(task)
-        if not rating or not (is_thin or rating.gives_away_fix or rating.tests_demand_more):
+        if not rating or not (problem := _problem(rating, words)):
             return task
-        answer = await self._ask("rewrite", _Rewritten, statement=task.statement, problem=rating.reason, **texts)
+        answer = await self._ask("rewrite", _Rewritten, statement=task.statement, problem=problem, **texts)
         if not (text := statements.scrub(printable(answer.statement), task.solution) if answer else ""):
             return task
         other, again = await rated(statements.restated(task, text, rewritten_by=self._agent.model.name))
         return other if again and _merit(again) >= _merit(rating) else task
+
+
+def _problem(rating: Rating, words: int) -> str:
+    faults = {
+        f"It has fewer than {statements.THIN_WORDS} words of its own.": words < statements.THIN_WORDS,
+        "It asks for less than the tests do.": rating.tests_demand_more,
+        "It gives the fix away.": rating.gives_away_fix,
+    }
+    found = " ".join(fault for fault, holds in faults.items() if holds)
+    return found and f"{found} A reviewer said: {rating.reason}"
 
 
 def _merit(rating: Rating) -> tuple[bool, bool, int]:

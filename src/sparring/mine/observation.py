@@ -109,7 +109,8 @@ def _why_none(sides: Sides, after: Pass, touched: list[str], written: list[str],
     broken = [t for t in written if t not in suite.tests and after.statuses.get(t) not in (PASSED, "skipped")]
     uncollected = [path for path in after.all("uncollected") if path in sides.start.changes]
     if broken or uncollected or not suite.tests:
-        return Dropped("fails_after", "\n".join(run.output(broken) for run in after.runs) or "No test was found.")
+        output = "\n".join(run.output([*broken, *uncollected]) for run in after.runs)
+        return Dropped("fails_after", output or "No test was found.")
     if skipped := [test for test in written or touched if after.statuses.get(test) == "skipped"]:
         return Dropped("tests_skipped", after.runs[0].output(skipped))
     if fatal:

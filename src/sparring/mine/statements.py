@@ -10,6 +10,7 @@ from sparring.records import Task
 THIN_WORDS = 12
 _MOST_CHARS = 12_000
 _CHANGELOG = re.compile(r"(?i)(docs?/)?(change|history|news|release)[^/]*(?<!\.py)(/.*)?")
+_DOCUMENTATION = re.compile(r"diff --git .*\.(?:md|rst)$", re.M)
 _FORGE_LINK = (
     r"<?https?://(?:[^\s/]*(?:github|gitlab|bitbucket|codeberg)[^\s/]*/[^\s)>\]]*"
     r"|[^\s)>\]]*(?:/(?:commits?|pulls?|compare|merge_requests|issues)/[^\s)>\]]*|\.(?:patch|diff)\b))>?"
@@ -18,7 +19,9 @@ _REFERENCE = (
     rf"(?:{_FORGE_LINK}|(?:\b[\w.-]+/[\w.-]+|(?<![\w&'\"]))#\d+\b|\b(?:GH|gh)-\d+|:(?:issue|pr|user):`[^`]*`"
     r"|(?<![\w'\"-])(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,40}(?![\w'\"-]))"
 )
-_POINTER = r"(?i:\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?|see(?: also)?|refs?|issue|PR|in|by|from|for):? +)"
+_POINTER = (
+    r"(?i:\b(?:(?:this )?(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)|see(?: also)?|refs?|issue|PR|in|by|from|for):? +)"
+)
 _NOISE = re.compile(
     r"(?i)^(?:[\w-]+-(?:by|id): .*|\(cherry picked from .*|merged? (?:pull request|branch|remote|PR|tag).*|-{5,}"
     r"|see merge request .*|\s*[-*] \[[ x]\] .*|git-svn-id: .*)$",
@@ -54,6 +57,8 @@ def describe(candidate: Candidate, issues: list[Issue]) -> Description:
 
 def scrub(text: str, fix: str) -> str:
     """The text without links to the project's history, hashes, diffs, the fix's own lines, and later additions."""
+    # What the change adds to the documentation shows how to use it, and not how it is made.
+    fix = "".join(part for part in re.split(r"(?m)^(?=diff --git )", fix) if not _DOCUMENTATION.match(part))
     removed = {_squeezed(line) for line in re.findall(r"^[- ](.*)", fix, re.M)}
     added = {_squeezed(line) for line in re.findall(r"^\+(?!\+\+ )(.*)", fix, re.M)} - removed
     secrets = [line for line in added if len(line) >= 16 and re.search(r"[=(\[]", line) and not _is_prose(line)]
