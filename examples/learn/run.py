@@ -62,16 +62,16 @@ def train(name: str, **settings: Any) -> sparring.Trained:
     return done
 
 
-def warm_start() -> None:
-    """Until more steps no longer raise the tuning score."""
+def warm_start() -> Path:
+    """Trains until the tuning score has failed to rise twice in a row. Returns the checkpoint with the best."""
     if not Path("newborn/model.safetensors").exists():
         from newborn import write_model
 
         write_demonstrations(Path("warm.jsonl"), 32 * (WARM_STEPS + 2 * MORE_STEPS))
         rows = map(json.loads, Path("warm.jsonl").read_text().splitlines()[:4000])
         write_model(Path("newborn"), (message["content"] for row in rows for message in row["messages"]))
-    scores = list[float]()
-    while len(scores) < 2 or scores[-1] > max(scores[:-1]) + LEVEL:
+    scores = dict[Path, float]()
+    while len(rates := list(scores.values())) < 3 or max(rates[-2:]) > max(rates[:-2]) + LEVEL:
         done = train(
             "warm-start",
             steps=WARM_STEPS + MORE_STEPS * len(scores),
@@ -81,8 +81,9 @@ def warm_start() -> None:
             checkpoints={"every": MORE_STEPS, "keep": 100},
         )
         checkpoint = done.settings.output / f"step-{done.settings.steps:06}"
-        scores.append(score(checkpoint, "tune-").resolved.rate)
-        say(f"warm start, step {done.settings.steps}: {scores[-1]:.1%} of the tuning tasks")
+        scores[checkpoint] = score(checkpoint, "tune-").resolved.rate
+        say(f"warm start, step {done.settings.steps}: {scores[checkpoint]:.1%} of the tuning tasks")
+    return max(scores, key=scores.__getitem__)
 
 
 def score(model: Path, source: str = "final-", attempts: int = ATTEMPTS, **player: Any) -> sparring.Evaluation:
@@ -90,13 +91,13 @@ def score(model: Path, source: str = "final-", attempts: int = ATTEMPTS, **playe
     return sparring.eval(tasks, model, attempts=attempts, config=CONFIG.overridden(solver=player))
 
 
-def arm(name: str, steps: int, rate: float) -> dict[str, Any]:
+def arm(name: str, start: Path, steps: int, rate: float) -> dict[str, Any]:
     if name in ("before", "before-greedy"):
         options: dict[str, Any] = {"attempts": 1, "temperature": 0} if name == "before-greedy" else {}
-        return {"evaluation": score(Path("runs/warm-start"), **options), "steps": []}
+        return {"evaluation": score(start, **options), "steps": []}
     settings = ARMS[name] | {"update": {"learning_rate": rate, "warmup_steps": 3} | ARMS[name].get("update", {})}
-    done = train(name, steps=steps, policy={"model": "runs/warm-start/latest"}, **settings)
-    return {"evaluation": score(done.checkpoint or Path("runs/warm-start")), "steps": done.steps}
+    done = train(name, steps=steps, policy={"model": str(start)}, **settings)
+    return {"evaluation": score(done.checkpoint or start), "steps": done.steps}
 
 
 def malformed(model: str) -> float:
@@ -125,9 +126,9 @@ def conclude(results: dict[str, dict[str, Any]]) -> None:
     print(json.dumps({"tasks": after.tasks, **rates, "interval": [gain.low, gain.high]}))
 
 
-def run_arms(names: Iterable[str], options: argparse.Namespace) -> dict[str, dict[str, Any]]:
+def run_arms(names: Iterable[str], start: Path, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     with ProcessPoolExecutor(options.at_once, get_context("spawn")) as pool:
-        job = partial(arm, steps=options.steps, rate=options.rate)
+        job = partial(arm, start=start, steps=options.steps, rate=options.rate)
         return dict(zip(names, pool.map(job, names), strict=True))
 
 
@@ -150,12 +151,11 @@ def main() -> None:
             beside.submit(forge, "play", "train", 16, 12 if "repair-only" in controls else 1),
             beside.submit(forge, "final", "final", 15, 16),
         ]
-        warm_start()
+        start = warm_start()
     for each in forging:
         each.result()
     write_demonstrations(Path("more.jsonl"), 72 * options.steps)
-    results = run_arms(["before", "self-play", *controls, "before-greedy"], options)
-    conclude(results)
+    conclude(run_arms(["before", "self-play", *controls, "before-greedy"], start, options))
 
 
 if __name__ == "__main__":
