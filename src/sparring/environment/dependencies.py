@@ -35,9 +35,10 @@ _OUTAGE = re.compile(r"dns error|error sending request|operation timed out|Conne
 _RUNNER = ("pytest", "pluggy", "iniconfig", "tomli", "py", "packaging", "attrs")
 # Before these dates, our runner does not work, and no wheel can be built with Python 3.8.
 _EARLIEST = dict.fromkeys(_RUNNER, date(2022, 3, 1)) | dict.fromkeys(("setuptools", "wheel"), date(2020, 1, 1))
-# The workspace goes on the path after the dependencies, so that it cannot shadow them.
+# The workspace goes on the path after the dependencies, so that it cannot shadow them. A solver has no tools, and
+# Python 3.15 warns of a plain line that names a missing folder.
 _FINISH = f"""rm -rf {VENV}/.cache; chmod -R u+rwX {VENV}; cd {VENV}/lib/python3*/site-packages
-printf '%s\\n' {TOOLS} 'import site; site.addsitedir("{PROJECT}/site")' > ~/pth; mv ~/pth zz_workspace.pth"""
+printf 'import site; site.addsitedir("%s")\\n' {TOOLS} {PROJECT}/site > ~/pth; mv ~/pth zz_workspace.pth"""
 
 
 def folder_of(home: Path, dependencies: Dependencies) -> Path:
