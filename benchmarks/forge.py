@@ -6,7 +6,6 @@ rejected candidate.
 
 import argparse
 import multiprocessing
-import resource
 import statistics
 import tempfile
 import time
@@ -34,7 +33,9 @@ class Stopwatch(sparring.Progress):
 def forge_once(source: str, n: int, cores: int, home: Path) -> tuple[sparring.Forged, float, int]:
     watch = Stopwatch()
     (report,) = sparring.forge(source, n, jobs=cores, home=home, progress=watch, config=sparring.Config())
-    return report, watch.seconds["installing dependencies"], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # getrusage would count the parent's peak too.
+    peak_kb = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    return report, watch.seconds["installing dependencies"], peak_kb
 
 
 def timed(source: str, n: int, cores: int, home: Path) -> tuple[sparring.Forged, float, int]:

@@ -118,6 +118,7 @@ def _repository(tree: Files, outputs: Files) -> dict[str, File]:
             "--depth=0",
             cwd=folder.parent,
             stdin=b"".join(stream),
+            env={"MALLOC_TOP_PAD_": str(16 * MB)},  # Or half of its time goes to regrowing the heap for each file.
         )
         git(*quick, "read-tree", "HEAD", cwd=folder.parent)
         return {f".git/{path}": File((folder / path).read_bytes()) for path in walk(folder)}
