@@ -41,7 +41,9 @@ def leaks(task):
         files = [path for path in sparring.checkout(task, folder).rglob("*") if ".git" not in path.parts]
         start = b"\n".join(path.read_bytes() for path in files if path.is_file())
     needles = [text for text in secrets_of(task) if text.encode() not in start]
-    return needles and traces(task, needles, everywhere=True)
+    # Other projects in the system's folders have short lines too, such as `def __getitem__(self, key):`.
+    rare = [text for text in needles if len(text) >= 40]
+    return (needles and traces(task, needles)) or (rare and traces(task, rare, everywhere=True))
 
 
 def main():
