@@ -57,6 +57,15 @@ def test_a_history_gives_tasks_that_hold_nothing_of_their_future(make_repo, chec
     assert [use.tasks for use in sparring.env()] == [3]
 
 
+def test_the_projects_metadata_holds_nothing_from_after_the_change(make_repo):
+    facts = "name='shop', packages=['shop'], long_description=open('AUTHORS').read()"
+    setup = f"from setuptools import setup\n\nsetup({facts})\n"
+    repo = make_repo({"setup.py": setup, "AUTHORS": "Nobody yet\n"})
+    task = only_task(article(repo.append("AUTHORS", "Thanks for the article fix\n")))
+    assert not traces(task, ["Thanks for the article fix"])
+    assert sparring.exec(task, ["python", "-c", "import importlib.metadata as m; m.version('shop')"]).ok
+
+
 def test_a_later_run_takes_only_new_commits(make_repo):
     repo = article(make_repo())
     first = only_task(repo)

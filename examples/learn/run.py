@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from itertools import batched
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import fmean
@@ -22,7 +23,7 @@ from programs import write_repositories
 import sparring
 
 WARM_STEPS, MORE_STEPS, LEVEL = 2000, 500, 0.01
-ATTEMPTS = 4
+ATTEMPTS, WINDOW = 4, 8
 SELF_PLAY = {"sources": ["repositories/play-*"], "strategy": "direct"}
 ARMS: dict[str, dict[str, Any]] = {
     "self-play": {"data": SELF_PLAY},
@@ -112,7 +113,16 @@ def malformed(model: str) -> float:
     return fmean(each.reward != 1 and has_slipped(each) for each in attempts if sizes[each.group] > 1)
 
 
+def curves(name: str, steps: list[sparring.Step]) -> None:
+    for key in ("injector/valid", "injector/solve_rate") if "sources" in ARMS[name]["data"] else ("solver/resolved",):
+        windows = [[s.metrics[key] for s in part if key in s.metrics] for part in batched(steps, WINDOW, strict=False)]
+        say(f"| {name} | `{key}` | {' | '.join(f'{fmean(values):.0%}' if values else '' for values in windows)} |")
+
+
 def conclude(results: dict[str, dict[str, Any]]) -> None:
+    say(f"The means of every {WINDOW} steps:")
+    for name in (name for name in results if "data" in ARMS.get(name, {})):
+        curves(name, results[name]["steps"])
     before, after = results["before"]["evaluation"], results["self-play"]["evaluation"]
     say("| Model | Resolved | Gain | 95% paired interval | Failed with a malformed call |\n|---|---|---|---|---|")
     for name, result in results.items():

@@ -110,10 +110,10 @@ class Builder:
 def _take_apart(wheel: dict[str, bytes], tree: Files) -> Build:
     info = next(name.removesuffix("METADATA") for name in wheel if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
     metadata = email.message_from_string(wheel[info + "METADATA"].decode(errors="replace"))
-    # RECORD holds a hash of each file, with which a solver could test its guesses.
-    outputs = {
-        f"{PROJECT}/site/{n}": File(data) for n, data in wheel.items() if n.startswith(info) and n != info + "RECORD"
-    }
+    # RECORD holds a hash of each file, with which a solver could test its guesses. Copies of AUTHORS and the like may
+    # be from a mined commit's future.
+    kept = (info + name for name in ("WHEEL", "entry_points.txt", "top_level.txt"))
+    outputs = {f"{PROJECT}/site/{name}": File(wheel[name]) for name in kept if name in wheel}
     # The long description may quote a changelog, and so a mined commit's fix.
     outputs[f"{PROJECT}/site/{info}METADATA"] = File(wheel[info + "METADATA"].partition(b"\n\n")[0] + b"\n")
     outputs |= _commands(wheel.get(info + "entry_points.txt", b"").decode(errors="replace"))
