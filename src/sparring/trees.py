@@ -6,6 +6,7 @@ The host never unpacks a tree that it works on, so there is no link for it to fo
 import hashlib
 import os
 import sqlite3
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import cached_property
@@ -37,9 +38,11 @@ class Snapshot(Mapping[str, File]):
     """A read-only tree in one SQLite file. Threads may share it."""
 
     def __init__(self, path: Path) -> None:
-        # SQLite serialises the threads, as long as they share no statement. Ctrl-C could leave a lock of ours held.
-        address = f"{path.absolute().as_uri()}?immutable=1"
-        self._db = sqlite3.connect(address, uri=True, check_same_thread=False, cached_statements=0)
+        self._db = sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True, check_same_thread=False)
+
+    def _query(self, text: str, *values: int) -> sqlite3.Cursor:
+        # SQLite serialises threads that share no cached statement. Ctrl-C could leave a lock of ours held.
+        return self._db.execute(f"{text} -- {threading.get_ident()}", values)
 
     @classmethod
     def write(cls, path: Path, files: Iterable[tuple[str, File]]) -> Self:
@@ -53,12 +56,12 @@ class Snapshot(Mapping[str, File]):
 
     @cached_property
     def _rows(self) -> dict[str, int]:
-        rows = self._db.execute("SELECT path, rowid FROM files ORDER BY path").fetchall()
+        rows = self._query("SELECT path, rowid FROM files ORDER BY path").fetchall()
         return {os.fsdecode(path): row for path, row in rows}
 
     def __getitem__(self, path: str) -> File:
         row = self._rows[path]
-        return File(*self._db.execute("SELECT data, mode FROM files WHERE rowid = ?", (row,)).fetchone())
+        return File(*self._query("SELECT data, mode FROM files WHERE rowid = ?", row).fetchone())
 
     def __contains__(self, path: object) -> bool:
         return path in self._rows
